@@ -1,0 +1,1 @@
+"""What users call, and conversion from other libraries."""

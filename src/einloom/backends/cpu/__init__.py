@@ -1,0 +1,1 @@
+"""Generated vector kernels, the thread pool, BLAS and sparse-sparse routines."""

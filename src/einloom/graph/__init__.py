@@ -1,0 +1,1 @@
+"""What a program computes: specs, nodes and the rules that build them."""

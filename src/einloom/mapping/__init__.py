@@ -1,0 +1,1 @@
+"""Which process rank computes what."""

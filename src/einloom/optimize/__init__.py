@@ -1,0 +1,1 @@
+"""Rewrites from a traced graph to cheaper equivalents."""

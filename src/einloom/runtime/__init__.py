@@ -1,0 +1,1 @@
+"""Plans: the stages tied together, and their cache."""

@@ -1,0 +1,1 @@
+"""One rank's graph as steps and loop nests."""

@@ -1,0 +1,1 @@
+"""Sparse tensors in memory: levels, patterns and their statistics."""
