@@ -1,0 +1,5 @@
+"""Tensors in files. Each format is one module that works on streams and plain arrays; `files` picks among them."""
+
+from einloom.io.files import check_writable, read, write
+
+__all__ = ["check_writable", "read", "write"]

@@ -1,0 +1,31 @@
+"""A sparse tensor as plain arrays, which is all that the formats know of one."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from einloom.machine.memory import require_memory
+
+
+class Entries(NamedTuple):
+    """Stored entries in any order. `coords` is 0-based and has shape (ndim, nnz)."""
+
+    coords: np.ndarray
+    values: np.ndarray
+    shape: tuple[int, ...]
+
+
+def expand_pointers(pointers: np.ndarray, extent: int, nnz: int) -> np.ndarray:
+    """Return each entry's coordinate in a compressed mode, whose slice i starts at entry `pointers[i]`."""
+    if extent < 0 or pointers.shape != (extent + 1,):
+        raise ValueError(f"there are {pointers.size} pointers for {extent} rows or columns")
+    if pointers[0] != 0 or pointers[-1] != nnz or (pointers[1:] < pointers[:-1]).any():
+        raise ValueError(f"the pointers do not rise from the first to the last of the {nnz} entries")
+    return np.repeat(np.arange(extent), np.diff(pointers))
+
+
+def require_room(count: int, itemsize: int) -> None:
+    """Refuse a header that promises more entries, of `itemsize` bytes each, than memory holds."""
+    require_memory(
+        count * itemsize, f"reading the {count:,} entries that it declares", "check its header, or use a larger machine"
+    )

@@ -1,0 +1,112 @@
+"""`read` and `write`: choose the format from the suffix, undo gzip, and name the file in every error."""
+
+import gzip
+import os
+import zlib
+from collections.abc import Collection, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from einloom.api.operands import is_sparse
+from einloom.api.tensor import SparseTensor, sparse
+from einloom.io import edge_list, frostt, harwell_boeing, matrix_market, npy, npz
+from einloom.io.atomic import check_replaceable, replacing
+from einloom.io.entries import Entries
+
+# The formats that may leave their base and shape unsaid.
+_LIST_READERS = {".tns": frostt.read, ".txt": edge_list.read}
+_READERS = {".mtx": matrix_market.read, ".npy": npy.read, ".npz": npz.read} | dict.fromkeys(
+    harwell_boeing.SUFFIXES, harwell_boeing.read
+)
+_WRITERS = {".tns": frostt.write, ".mtx": matrix_market.write, ".npy": npy.write, ".npz": npz.write}
+
+# The gzip program's default. Python's own, 9, is several times slower on columns of digits.
+GZIP_LEVEL = 6
+
+
+def read(
+    path: str | os.PathLike[str], *, base: int | None = None, shape: Sequence[int] | None = None
+) -> SparseTensor | np.ndarray:
+    """Return the tensor in a file, as a `SparseTensor` or an array according to how the file stores it.
+
+    The suffix gives the format: .tns, .mtx, .npy, .npz, .txt (an edge list) or Harwell-Boeing's .rua and its kin,
+    each with or without .gz. For .tns and .txt, `base` (0 or 1) is the first coordinate and `shape` the extents,
+    in place of what the file suggests. A damaged file raises `ValueError`.
+
+        X = el.read("flights.tns.gz")
+    """
+    path = Path(path)
+    suffix, zipped = _format_of(path, [*_LIST_READERS, *_READERS], "reads")
+    if suffix not in _LIST_READERS and (base is not None or shape is not None):
+        raise ValueError(f"{path}: base= and shape= are for .tns and .txt; a {suffix} file states its own")
+    if base not in (None, 0, 1):
+        raise ValueError(f"base must be 0 or 1, not {base!r}")
+    try:
+        with gzip.open(path) if zipped else path.open("rb") as stream:
+            if suffix in _LIST_READERS:
+                content: Entries | np.ndarray = _LIST_READERS[suffix](stream, base, shape)
+            else:
+                content = _READERS[suffix](stream)
+            stream.read()  # gzip compares its checksum only on reaching the end
+        return SparseTensor(*content) if isinstance(content, Entries) else content
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise ValueError(f"{path}: cannot be decompressed; it may be cut off or damaged ({error})") from error
+    except (ValueError, TypeError, OverflowError) as error:
+        raise ValueError(f"{path}: {error}") from error
+    except MemoryError as error:
+        raise MemoryError(f"{path}: {error}") from error
+
+
+def write(path: str | os.PathLike[str], tensor: Any) -> None:
+    """Save a dense or sparse tensor as .tns, .mtx, .npy or .npz, with or without .gz.
+
+    `read` gives back the same shape, type and values; a format that cannot promise so raises `ValueError`.
+    The file appears whole or not at all.
+
+        el.write("flights.npz", X)
+    """
+    path = Path(path)
+    check_writable(path)
+    suffix, zipped = _format_of(path, _WRITERS, "writes")
+    content = _content_of(tensor)
+    try:
+        with (
+            replacing(path) as file,
+            # With no name and no time in the header, equal tensors give equal files.
+            gzip.GzipFile("", "wb", GZIP_LEVEL, file, mtime=0) if zipped else nullcontext(file) as stream,
+        ):
+            _WRITERS[suffix](stream, content)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from error
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
+
+
+def check_writable(path: str | os.PathLike[str]) -> None:
+    """Raise now what `write` would raise for this path: `ValueError` for its suffix, `OSError` for its place."""
+    _format_of(Path(path), _WRITERS, "writes")
+    check_replaceable(Path(path))
+
+
+def _format_of(path: Path, known: Collection[str], verb: str) -> tuple[str, bool]:
+    """Return the suffix that gives the format, and whether .gz follows it."""
+    name = path.name.lower()
+    suffix = Path(name.removesuffix(".gz")).suffix
+    if suffix not in known:
+        raise ValueError(f"{path}: the suffix must be one that einloom {verb}: {' '.join(known)}, with or without .gz")
+    return suffix, name.endswith(".gz")
+
+
+def _content_of(tensor: Any) -> Entries | np.ndarray:
+    if is_sparse(tensor):
+        stored = sparse(tensor)
+        return Entries(stored.coords, stored.values, stored.shape)
+    if np.ma.is_masked(tensor):
+        raise TypeError("no format keeps a masked array's mask; write tensor.filled(value)")
+    array = np.asarray(tensor)
+    if array.dtype.kind not in "biufc":
+        raise TypeError(f"only tensors of numbers can be written, not this {type(tensor).__name__} of {array.dtype}")
+    return array

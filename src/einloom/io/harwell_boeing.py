@@ -1,0 +1,72 @@
+"""Harwell-Boeing and Rutherford-Boeing: a header, then a matrix's column pointers, rows and values in Fortran's fields.
+
+`scipy.io.hb_read` refuses symmetric, pattern and complex matrices and any file with a right-hand side, which is most of
+the collection. So the sections are cut out here, and NumPy converts them.
+"""
+
+import re
+from io import BufferedIOBase
+from itertools import islice
+
+import numpy as np
+
+from einloom.io.entries import Entries, expand_pointers, require_room
+
+SUFFIXES = (".rua", ".rsa", ".rra", ".rza", ".pua", ".psa", ".pra", ".cua", ".csa", ".cha", ".hb", ".rb")
+
+_LINE_COUNTS = re.compile(rb"\s*\d+\s+(\d+)\s+(\d+)\s+(\d+)(?:\s+(\d+))?\s*")
+_SIZES = re.compile(rb"\s*([RCPI])([URSZH])A\s+(\d+)\s+(\d+)\s+(\d+)(?:\s+\d+)?\s*")
+_FORMAT = re.compile(rb"(\d*)[IEDFG](\d+)")  # fields a line and characters a field, as in (1P,4E20.12)
+_MIRRORS = {b"S": np.positive, b"Z": np.negative, b"H": np.conjugate}
+
+
+def read(stream: BufferedIOBase) -> Entries:
+    _, second, third, fourth = (stream.readline().upper() for _ in range(4))
+    if not (line_counts := _LINE_COUNTS.fullmatch(second)):
+        raise ValueError(f"line 2: expected the number of lines in each section, found {second[:80]!r}")
+    if not (sizes := _SIZES.fullmatch(third)):
+        raise ValueError(f"line 3: expected an assembled matrix's type and sizes, found {third[:80]!r}")
+    *lengths, right_hand_sides = (int(count or 0) for count in line_counts.groups())
+    field, symmetry = sizes[1], sizes[2]
+    rows, columns, nnz = map(int, sizes.groups()[2:])
+    require_room(nnz + columns, 64)
+
+    sections: list[tuple[int, type]] = [(columns + 1, np.int64), (nnz, np.int64)]
+    if field != b"P":
+        sections.append((2 * nnz if field == b"C" else nnz, np.int64 if field == b"I" else np.float64))
+    formats = [(int(repeat or 1), int(width)) for repeat, width in _FORMAT.findall(fourth)]
+    if len(formats) < len(sections):
+        raise ValueError(f"line 4: expected {len(sections)} Fortran formats, found {fourth[:80]!r}")
+    line = 5
+    if right_hand_sides:
+        stream.readline()
+        line += 1
+    arrays = []
+    for (count, dtype), length, (repeat, width) in zip(sections, lengths, formats):
+        arrays.append(_numbers(list(islice(stream, length)), line, count, dtype, repeat, width))
+        line += length
+
+    coords = np.array([arrays[1] - 1, expand_pointers(arrays[0] - 1, columns, nnz)])
+    values = np.ones(nnz) if field == b"P" else arrays[2].view(complex) if field == b"C" else arrays[2]
+    if symmetry in _MIRRORS:
+        off_diagonal = coords[0] != coords[1]
+        values = np.concatenate([values, _MIRRORS[symmetry](values[off_diagonal])])
+        coords = np.concatenate([coords, coords[::-1, off_diagonal]], axis=1)
+    return Entries(coords, values, (rows, columns))
+
+
+def _numbers(lines: list[bytes], first_line: int, count: int, dtype: type, repeat: int, width: int) -> np.ndarray:
+    """Convert one section. Some writers stray from their declared width, and others fill it, leaving no spaces."""
+    where = f"lines {first_line} to {first_line + max(len(lines) - 1, 0)}"
+    if lines and not lines[-1].endswith(b"\n") and len(lines[-1]) % max(width, 1):
+        raise ValueError(f"{where}: the file seems to end inside a number; if not, add a final newline")
+    lines = [line.rstrip().upper().replace(b"D", b"E") for line in lines]
+    fields = b" ".join(lines).split()
+    if len(fields) != count and width:
+        fields = [line[at : at + width] for line in lines for at in range(0, min(len(line), repeat * width), width)]
+    if len(fields) != count:
+        raise ValueError(f"{where}: expected {count} numbers, found {len(fields)}; is the file cut off?")
+    try:
+        return np.array(fields, dtype=bytes).astype(dtype)
+    except (ValueError, OverflowError) as error:
+        raise ValueError(f"{where}: {error}") from error

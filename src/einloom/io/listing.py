@@ -1,0 +1,131 @@
+"""Text with one entry a line, coordinates and then a value, as in .tns files and edge lists."""
+
+import operator
+import re
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from io import BufferedIOBase, TextIOWrapper
+from itertools import islice, takewhile
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+# Characters parsed in one call: enough to hide the call, and few enough to go over again in Python if it fails.
+BLOCK = 1 << 18
+_COMMENT = re.compile(r"(?<!\S)[#%]")  # not inside a field, where it would turn "1.#INF" into 1
+_PARSERS = {"i": int, "u": int, "f": float, "c": complex}
+
+
+class Row(NamedTuple):
+    """A line that is neither blank nor only a comment."""
+
+    line: int
+    fields: list[str]
+
+    def error(self, problem: str) -> ValueError:
+        return ValueError(f"line {self.line}: {problem}: {' '.join(self.fields)[:80]!r}")
+
+
+class Listing:
+    """A file of rows. Every method starts again from its top; `header` counts the rows before the first entry."""
+
+    def __init__(self, stream: BufferedIOBase) -> None:
+        self._text = TextIOWrapper(cast(Any, stream), encoding="utf-8-sig", errors="replace")
+        self.header = 0
+        self.ends_in_newline = True  # known after `parse`
+
+    def __enter__(self) -> "Listing":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._text.detach()  # the stream stays its owner's to close
+
+    def comments(self) -> str:
+        """Return all that comes before the first row."""
+        self._text.seek(0)
+        return "".join(takewhile(lambda line: not _fields(line), self._text))
+
+    def rows(self, start: int, stop: int) -> list[Row]:
+        self._text.seek(0)
+        return list(islice(_rows(self._text, 1), start, stop))
+
+    def parse(self, ndim: int, dtype: np.dtype | None) -> tuple[np.ndarray, np.ndarray]:
+        """Return the entries' coordinates as written, and their values: ones if `dtype` is None, for no column."""
+        record = np.dtype([("coords", np.int64, (ndim,)), *([] if dtype is None else [("value", dtype)])])
+        rows = self.rows(0, self.header + 1)
+        line = rows[-1].line + (len(rows) == self.header) if rows else 1  # of the first entry, if there is one
+        self._text.seek(0)
+        for _ in range(1, line):
+            self._text.readline()
+        blocks = [np.empty(0, record)]
+        while lines := self._text.readlines(BLOCK):
+            blocks.append(_parse_block(lines, line, record))
+            line += len(lines)
+            self.ends_in_newline = lines[-1].endswith("\n")
+        coords = np.empty((ndim, sum(map(len, blocks))), np.int64)
+        np.concatenate([block["coords"].T for block in blocks], axis=1, out=coords)
+        if dtype is None:
+            return coords, np.ones(coords.shape[1])
+        return coords, np.concatenate([block["value"] for block in blocks])
+
+    def rebase(self, coords: np.ndarray, base: int, shape: Sequence[int] | None) -> tuple[int, ...]:
+        """Make `coords` count from 0, in place. Return `shape`, which they must fit, or else the least that they do."""
+        if coords.min(initial=base) < base:
+            raise self._first(coords < base).error(f"a coordinate is below the first, which is {base}")
+        coords -= int(base)
+        least = tuple(int(largest) + 1 for largest in coords.max(axis=1, initial=-1))
+        shape = least if shape is None else tuple(map(operator.index, shape))
+        if len(shape) != len(coords) or not all(0 <= extent < 2**63 for extent in shape):
+            raise ValueError(f"{shape} is not a shape for entries with {len(coords)} coordinates")
+        if any(needed > extent for needed, extent in zip(least, shape)):
+            outside = coords >= np.array(shape)[:, None]
+            raise self._first(outside).error(f"a coordinate lies outside the shape {shape}, counting from {base}")
+        return shape
+
+    def _first(self, wrong: np.ndarray) -> Row:
+        """Return the row of the first entry that has a wrong coordinate."""
+        position = self.header + int(wrong.any(axis=0).argmax())
+        return self.rows(position, position + 1)[0]
+
+
+def _fields(line: str) -> list[str]:
+    return _COMMENT.split(line, maxsplit=1)[0].split()
+
+
+def _rows(lines: Iterable[str], first_line: int) -> Iterator[Row]:
+    return (Row(number, fields) for number, line in enumerate(lines, first_line) if (fields := _fields(line)))
+
+
+def _parse_block(lines: list[str], first_line: int, record: np.dtype) -> np.ndarray:
+    if any(map(_fields, lines)):
+        with suppress(ValueError), warnings.catch_warnings():
+            # Before 2.3, NumPy reads the integer "1.5" as 1 and only warns.
+            warnings.filterwarnings("error", r"loadtxt\(\): Parsing an integer via a float")
+            return np.loadtxt(lines, record, comments=None, ndmin=1)
+    return np.array([_parse_row(row, record) for row in _rows(lines, first_line)], record)
+
+
+def _parse_row(row: Row, record: np.dtype) -> tuple[Any, ...]:
+    """Parse what `np.loadtxt` will not, such as comments or the coordinate "1.0e+00", or say what is wrong with it."""
+    (ndim,) = record["coords"].shape
+    width = ndim + ("value" in (record.names or ()))
+    if len(row.fields) != width:
+        raise row.error(f"expected {width} numbers with spaces or tabs between them, found {len(row.fields)}")
+    coords = [_coordinate(row, field) for field in row.fields[:ndim]]
+    if width == ndim:
+        return (coords,)
+    dtype = record["value"]
+    try:
+        return coords, dtype.type(_PARSERS[dtype.kind](row.fields[-1]))
+    except (ValueError, OverflowError):
+        raise row.error(f"the value {row.fields[-1][:40]!r} is not a number of type {dtype}") from None
+
+
+def _coordinate(row: Row, field: str) -> int:
+    with suppress(ArithmeticError):
+        number = Decimal(field)
+        if abs(number) < 2**63 and number == int(number):
+            return int(number)
+    raise row.error(f"the coordinate {field[:40]!r} is not a whole number below 2^63")

@@ -1,0 +1,42 @@
+"""NumPy's .npy: one dense array."""
+
+import math
+from io import BufferedIOBase
+from tokenize import TokenError
+from typing import IO
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from einloom.io.entries import Entries, require_room
+
+
+def read(stream: BufferedIOBase) -> np.ndarray:
+    return numeric(read_array(stream))
+
+
+def write(stream: BufferedIOBase, content: Entries | np.ndarray) -> None:
+    if isinstance(content, Entries):
+        raise ValueError(".npy holds only dense arrays; write a sparse tensor as .npz or .tns, or make it dense first")
+    npy_format.write_array(stream, content, allow_pickle=False)
+
+
+def read_array(stream: BufferedIOBase | IO[bytes]) -> np.ndarray:
+    """Return the array in this machine's byte order, having checked from its header that it is safe to load."""
+    major, _ = npy_format.read_magic(stream)
+    read_header = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
+    try:
+        shape, _, dtype = read_header(stream)
+    except (SyntaxError, TokenError) as error:
+        raise ValueError("the array's header is damaged") from error
+    if dtype.hasobject:
+        raise ValueError("the array holds pickled objects, which could run code when loaded; save it as numbers")
+    require_room(math.prod(shape), dtype.itemsize)
+    stream.seek(0)
+    return npy_format.read_array(stream, allow_pickle=False).astype(dtype.newbyteorder("="), copy=False)
+
+
+def numeric(array: np.ndarray) -> np.ndarray:
+    if array.dtype.kind not in "biufc":
+        raise ValueError(f"the array holds {array.dtype}, not numbers")
+    return array

@@ -1,0 +1,110 @@
+"""NumPy's .npz archive, holding our sparse layout, one of SciPy's, or a single dense array.
+
+SciPy's layouts are expanded with NumPy alone: `load_npz` does not check indices, and its conversions follow them.
+"""
+
+import errno
+import gzip
+import zipfile
+from io import BufferedIOBase, BytesIO
+
+import numpy as np
+
+from einloom.io.entries import Entries, expand_pointers
+from einloom.io.npy import numeric, read_array
+
+# Of our sparse layout, which docs/files.md describes. It rises when an older reader would misread a newer file.
+VERSION = 1
+
+
+def read(stream: BufferedIOBase) -> Entries | np.ndarray:
+    try:
+        with zipfile.ZipFile(stream) as archive:
+            names = [name.removesuffix(".npy") for name in archive.namelist()]
+            if "einloom_version" in names:
+                return _ours(archive)
+            if "format" in names and "data" in names:
+                return _scipys(archive)
+            if len(names) == 1:
+                return numeric(_member(archive, names[0]))
+            raise ValueError(f"expected a sparse tensor or one array, found the arrays {names}; pick with np.load")
+    except (zipfile.BadZipFile, RuntimeError, OSError) as error:
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):  # the disk's fault, not the file's
+            raise
+        raise ValueError(f"not a readable .npz archive; it may be cut off or damaged ({error})") from error
+
+
+def write(stream: BufferedIOBase, content: Entries | np.ndarray) -> None:
+    # An archive is written by seeking backwards, which gzip cannot do.
+    archive = BytesIO() if isinstance(stream, gzip.GzipFile) else stream
+    if isinstance(content, Entries):
+        shape = np.array(content.shape, np.int64)
+        np.savez(archive, einloom_version=VERSION, shape=shape, coords=content.coords, values=content.values)
+    else:
+        np.savez(archive, content)
+    if isinstance(archive, BytesIO) and archive is not stream:
+        stream.write(archive.getbuffer())
+
+
+def _ours(archive: zipfile.ZipFile) -> Entries:
+    version = _integers(archive, "einloom_version", 0)
+    if version > VERSION:
+        raise ValueError(f"its layout has version {version}, and this einloom reads up to {VERSION}; upgrade einloom")
+    shape = tuple(_integers(archive, "shape", 1).tolist())
+    return Entries(_integers(archive, "coords", 2), numeric(_member(archive, "values")), shape)
+
+
+def _scipys(archive: zipfile.ZipFile) -> Entries:
+    layout = _member(archive, "format").astype(str).item()
+    shape = tuple(_integers(archive, "shape", 1).tolist())
+    data = numeric(_member(archive, "data"))
+    match layout, len(shape), data.ndim:
+        case "coo", _, 1 if "coords.npy" in archive.namelist():
+            return Entries(_integers(archive, "coords", 2), data, shape)
+        case "coo", 2, 1:
+            return Entries(np.array([_integers(archive, "row", 1), _integers(archive, "col", 1)]), data, shape)
+        case "csr", 1, 1:
+            return Entries(_compressed(archive, 1, len(data))[1:], data, shape)
+        case "csr", 2, 1:
+            return Entries(_compressed(archive, shape[0], len(data)), data, shape)
+        case "csc", 2, 1:
+            return Entries(_compressed(archive, shape[1], len(data))[::-1], data, shape)
+        case "bsr", 2, 3 if all(data.shape[1:]):
+            blocks = _compressed(archive, shape[0] // data.shape[1], len(data))
+            if not ((blocks[1] >= 0) & (blocks[1] < shape[1] // data.shape[2])).all():  # before scaling can overflow
+                raise ValueError(f"a block lies outside the shape {shape}")
+            block, *within = np.indices(data.shape).reshape(3, -1)
+            return Entries(blocks[:, block] * np.array(data.shape[1:])[:, None] + within, data.ravel(), shape)
+        case "dia", 2, 2:
+            offsets = _integers(archive, "offsets", 1)
+            if len(offsets) != len(data):
+                raise ValueError(f"there are {len(offsets)} offsets for {len(data)} diagonals")
+            diagonal, column = data[:, : shape[1]].nonzero()  # as in SciPy, a zero on a diagonal is padding
+            coords = np.array([column - offsets[diagonal], column])
+            inside = (coords[0] >= 0) & (coords[0] < shape[0])
+            return Entries(coords[:, inside], data[diagonal, column][inside], shape)
+    raise ValueError(f"SciPy has no {layout!r} layout for the shape {shape} and data of shape {data.shape}")
+
+
+def _compressed(archive: zipfile.ZipFile, extent: int, nnz: int) -> np.ndarray:
+    """Return the coordinates in the compressed mode, over those in the other."""
+    indices = _integers(archive, "indices", 1)
+    if len(indices) != nnz:
+        raise ValueError(f"there are {len(indices)} indices for {nnz} values")
+    return np.array([expand_pointers(_integers(archive, "indptr", 1), extent, nnz), indices])
+
+
+def _integers(archive: zipfile.ZipFile, name: str, ndim: int) -> np.ndarray:
+    array = _member(archive, name)
+    if array.dtype.kind not in "iu" or array.ndim != ndim:
+        raise ValueError(f"{name!r} must be integers in {ndim} dimensions, not {array.dtype} of shape {array.shape}")
+    return array.astype(np.int64, copy=False)
+
+
+def _member(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    if f"{name}.npy" not in archive.namelist():
+        raise ValueError(f"the archive has no array {name!r}")
+    with archive.open(f"{name}.npy") as member:
+        array = read_array(member)
+        member.read()  # the checksum is compared only on reaching the end
+    return array
