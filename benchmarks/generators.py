@@ -1,0 +1,47 @@
+"""Seeded sparsity patterns, for the sizes that the real files do not reach."""
+
+import numpy as np
+import scipy.sparse as sp
+
+Pattern = tuple[np.ndarray, tuple[int, ...]]  # sorted, distinct coordinates of shape (ndim, nnz), and the shape
+
+RMAT_QUADRANTS = (0.57, 0.19, 0.19, 0.05)  # the probabilities of Graph500
+
+
+def distinct(coords: np.ndarray, shape: tuple[int, ...]) -> Pattern:
+    keys = np.sort(np.ravel_multi_index(tuple(coords), shape))
+    keys = keys[np.diff(keys, prepend=-1) > 0]
+    return np.array(np.unravel_index(keys, shape), np.int32), shape
+
+
+def band(rows: int, half_width: int) -> sp.dia_array:
+    offsets = range(-half_width, half_width + 1)
+    return sp.diags_array([1.0] * len(offsets), offsets=offsets, shape=(rows, rows))
+
+
+def banded(rows: int, half_width: int) -> Pattern:
+    return distinct(np.array(band(rows, half_width).nonzero()), (rows, rows))
+
+
+def finite_elements(side: int, unknowns: int) -> Pattern:
+    """Trilinear hexahedra on a cube of `side`**3 nodes: a 27-point stencil of dense `unknowns`-square blocks."""
+    matrix = sp.coo_array(np.ones((unknowns, unknowns)))
+    for _ in range(3):
+        matrix = sp.kron(band(side, 1), matrix, format="coo")
+    return distinct(np.array(matrix.nonzero()), matrix.shape)
+
+
+def rmat(scale: int, draws: int) -> Pattern:
+    """A power-law graph on 2**`scale` shuffled vertices. Repeated edges are dropped."""
+    rng = np.random.default_rng(0)
+    coords = np.zeros((2, draws), np.int64)
+    for _ in range(scale):
+        coords = 2 * coords + np.divmod(rng.choice(4, draws, p=RMAT_QUADRANTS), 2)
+    return distinct(rng.permutation(2**scale)[coords], (2**scale, 2**scale))
+
+
+def skewed(shape: tuple[int, ...], draws: int) -> Pattern:
+    """A tensor whose slices have power-law sizes in every mode, in shuffled order. Repeated entries are dropped."""
+    rng = np.random.default_rng(0)
+    coords = [rng.permutation(extent)[(extent * rng.random(draws) ** 3).astype(int)] for extent in shape]
+    return distinct(np.array(coords), shape)

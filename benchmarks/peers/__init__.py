@@ -1,0 +1,39 @@
+"""The libraries that einloom is compared with.
+
+A peer is a module in this folder, listed in `NAMES`. It has a `VERSION`, and for each operation that it offers a
+function of that name, which takes the operands, prepares them, and yields a `Contender` for each of its modes. Every
+call allocates a fresh output. A peer whose import fails is missing.
+"""
+
+import importlib
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+from benchmarks.timing import Contender, fastest
+
+NAMES = ("aocl", "mkl", "pytorch", "scipy")
+
+versions: dict[str, str] = {}  # every peer asked for in this process, for the report
+
+
+@cache
+def load(name: str) -> ModuleType | None:
+    try:
+        module = importlib.import_module(f"{__name__}.{name}")
+    except (ImportError, OSError) as error:
+        versions[name] = f"missing ({error})"
+        return None
+    versions[name] = module.VERSION
+    return module
+
+
+def prepare(names: Iterable[str], operation: str, *operands: Any) -> dict[str, Contender]:
+    """Each of the named peers that is installed, in its fastest mode for these operands."""
+    return {
+        name: fastest(replace(mode, pinned=True) for mode in getattr(module, operation)(*operands))
+        for name in names
+        if (module := load(name))
+    }
