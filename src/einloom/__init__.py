@@ -1,0 +1,32 @@
+"""Programs of sparse and dense tensor contractions, on one machine or many."""
+
+from einloom.api.distributed import DistTensor, distribute, gather
+from einloom.api.eager import einsum, einsum_plan, topk
+from einloom.api.program import Program, program
+from einloom.api.tensor import SparseTensor, sparse
+from einloom.graph.spec import spec
+from einloom.io import read, write
+from einloom.machine.constants import Machine
+from einloom.machine.host import get_num_threads, set_num_threads
+from einloom.runtime.plan import Plan
+
+__version__ = "0.1.0"
+__all__ = [
+    "DistTensor",
+    "Machine",
+    "Plan",
+    "Program",
+    "SparseTensor",
+    "distribute",
+    "einsum",
+    "einsum_plan",
+    "gather",
+    "get_num_threads",
+    "program",
+    "read",
+    "set_num_threads",
+    "sparse",
+    "spec",
+    "topk",
+    "write",
+]

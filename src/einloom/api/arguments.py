@@ -1,0 +1,54 @@
+"""Telling a program's operands from the rest of its arguments, through nested tuples, lists and dictionaries."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any
+
+from einloom.api.operands import Reader, reader_of
+
+_readers: dict[type, Reader | None] = {}
+_NAMES = [f"operand {position}" for position in range(64)]
+
+
+def flatten(arguments: Iterable, key: list[Hashable], data: list) -> None:
+    """Append each operand's data to `data`, and all that a plan may depend on to `key`."""
+    for argument in arguments:
+        kind = type(argument)
+        try:
+            reader = _readers[kind]
+        except KeyError:
+            reader = _readers[kind] = reader_of(kind)
+        if reader is not None:
+            position = len(data)
+            signature, tensor = reader(argument, _NAMES[position] if position < len(_NAMES) else f"operand {position}")
+            key.append(signature)
+            data.append(tensor)
+        elif kind is str or argument is None:
+            key.append(argument)
+        elif isinstance(argument, tuple | list):
+            key.append((kind, len(argument)))
+            flatten(argument, key, data)
+        elif isinstance(argument, dict):
+            key.append((kind, tuple(argument)))
+            flatten(argument.values(), key, data)
+        else:
+            key.append((kind, (argument.start, argument.stop, argument.step) if kind is slice else argument))
+
+
+def rebuild(value: Any, replace: Callable[[Any], Any]) -> Any:
+    """`value` with everything inside its containers replaced, in the order in which `flatten` goes."""
+    if isinstance(value, dict):
+        return {name: rebuild(item, replace) for name, item in value.items()}
+    if not isinstance(value, tuple | list):
+        return replace(value)
+    items = [rebuild(item, replace) for item in value]
+    return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+
+
+def leaves(value: Any) -> Iterator:
+    found: list = []
+    rebuild(value, found.append)
+    return iter(found)
+
+
+def is_operand(value: Any) -> bool:
+    return reader_of(type(value)) is not None

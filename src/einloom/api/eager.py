@@ -1,0 +1,96 @@
+"""Single operations outside a program: each is a program of one line."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from einloom.api.operands import Held, is_sparse
+from einloom.api.program import Program
+from einloom.graph.operators import as_operand
+from einloom.graph.spec import checked_dtype
+from einloom.graph.subscripts import split_interleaved
+from einloom.graph.tracer import CAPTURE, OPERATIONS
+from einloom.runtime.plan import Plan
+
+
+@dataclass(frozen=True)
+class _Static:
+    """An argument that a program is traced for, instead of looking into it or taking it as an operand."""
+
+    text: str
+    value: Any = field(compare=False)
+
+
+def _operate(operation: str, *arguments: Any) -> Any:
+    return OPERATIONS[operation](*(a.value if type(a) is _Static else a for a in arguments))
+
+
+_operations = Program(_operate)
+
+
+class Eager(Held):
+    def _apply(self, operation: str, *arguments: Any) -> Any:
+        # Whether `X + c` or `X > c` is sparse depends on the number, so it is part of the expression. For `X * c` it
+        # does not, and one plan serves every c.
+        if (
+            operation == "elementwise"
+            and arguments[0] not in (np.multiply, np.divide)
+            and any(map(is_sparse, arguments))
+        ):
+            arguments = tuple(
+                _Static(repr(a), a) if isinstance(a, float | complex | np.inexact) else a for a in arguments
+            )
+        return _operations(operation, *arguments)
+
+
+def einsum(*arguments: Any, out: Any = None, dtype: DTypeLike | None = None, sparse: bool | None = None) -> Any:
+    """`np.einsum` for any mix of sparse and dense operands, in the cheapest order.
+
+    `sparse` forces the kind of the result. `out` must be a NumPy array, and is written only if the call succeeds.
+
+    >>> einsum("ij,j->i", np.eye(2), np.array([3.0, 4.0]))
+    array([3., 4.])
+    """
+    if out is None:
+        return _operations(*_as_operation(arguments, dtype, None, sparse))
+    if not isinstance(out, np.ndarray) or sparse or CAPTURE.get() is not None:
+        raise TypeError("out= must be a NumPy array, for a dense result outside a program")
+    if not out.flags.writeable:
+        raise ValueError("out= is read-only")
+    result = _operations(*_as_operation(arguments, dtype, checked_dtype(out.dtype, "out="), False))
+    if isinstance(result, Held):
+        raise TypeError("out= cannot take a distributed result; use el.gather")
+    result = np.asarray(result)
+    if result.shape != out.shape:
+        raise ValueError(f"out= has shape {out.shape}, but the result has shape {result.shape}")
+    if not np.can_cast(result.dtype, out.dtype):
+        raise TypeError(f"out= has type {out.dtype}, which cannot hold a result of type {result.dtype}")
+    out[...] = result
+    return out
+
+
+def einsum_plan(*arguments: Any, dtype: DTypeLike | None = None, sparse: bool | None = None, **options: Any) -> Plan:
+    """The plan of `einsum(*arguments)`; `options` are those of `Program.plan`. Call it with the operands alone."""
+    name, subscripts, *fixed = _as_operation(arguments, dtype, None, sparse)
+    return Program(lambda *operands: _operate(name, subscripts, *fixed[:3], *operands)).plan(*fixed[3:], **options)
+
+
+def _as_operation(arguments: tuple, dtype: DTypeLike | None, at_least: np.dtype | None, sparse: bool | None) -> tuple:
+    subscripts: Any
+    if arguments and isinstance(arguments[0], str):
+        subscripts, operands = arguments[0], arguments[1:]
+    else:
+        parsed, operands = split_interleaved(arguments)  # type: ignore[assignment]
+        subscripts = _Static(repr(parsed), parsed)
+    if dtype is not None:
+        dtype = checked_dtype(dtype, "dtype=")
+    if sparse not in (None, True, False):
+        raise TypeError(f"sparse= must be True, False or None, not {sparse!r}")
+    return "einsum", subscripts, dtype, at_least, sparse, *map(as_operand, operands)
+
+
+def topk(tensor: Any, k: int, axis: int = -1) -> tuple[Any, Any]:
+    """The `k` largest values along `axis`, largest first, and their positions. Ties go to the earlier position."""
+    return _operations("topk", as_operand(tensor), k, axis)

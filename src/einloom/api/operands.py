@@ -1,0 +1,203 @@
+"""Taking operands from other libraries, without a copy where that is safe."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from einloom.graph.nodes import Tensor
+from einloom.graph.operators import Operators
+from einloom.graph.spec import Spec, checked_dtype
+from einloom.mapping.placement import Placements
+from einloom.storage.levels import Compressed
+from einloom.storage.statistics import bucket
+from einloom.storage.stored import Borrowed, Stored, check_coordinates, check_pointers, from_coordinates
+
+_INDEX_TYPES = (np.dtype(np.int32), np.dtype(np.int64))
+
+
+class Signature(NamedTuple):
+    """All that a plan may know of an operand. Readers return it as a plain tuple, which is quicker to make."""
+
+    library: str  # numpy, scipy, pydata, torch, einloom, or float or complex for a Python number
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    nnz: int | None = None
+    transposed: bool = False  # CSC arrays are read as the CSR arrays of the transpose, whose shape `shape` is
+    placements: Placements | None = None
+
+    def spec(self, name: str) -> Spec:
+        return Spec(self.shape, checked_dtype(self.dtype, name), self.nnz)
+
+    @property
+    def seen(self) -> Spec:
+        """The operand as its user sees it."""
+        return Spec(self.shape[::-1] if self.transposed else self.shape, self.dtype.newbyteorder("="), self.nnz)
+
+
+Reader = Callable[[Any, str], tuple[tuple, Any]]  # from an operand and its name to its signature and its data
+
+
+class Held(Operators):
+    """One of einloom's own tensors."""
+
+    _signature: tuple
+    _data: Tensor
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._signature[1]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._signature[2]
+
+    @property
+    def _distributed(self) -> bool:
+        return Signature(*self._signature).placements is not None
+
+
+def reader_of(kind: type) -> Reader | None:
+    """How to read objects of this class; None if they are not operands."""
+    if issubclass(kind, Held):
+        return lambda tensor, _: (tensor._signature, tensor._data)
+    if kind is Spec:
+        return lambda spec, _: (("einloom", spec.shape, spec.dtype, spec.nnz), None)
+    if kind in (float, complex):
+        return lambda number, _: ((kind.__name__, (), np.dtype(kind)), np.array(number))
+    if kind is np.ndarray:
+        return lambda array, _: (("numpy", array.shape, array.dtype), array)
+    if _is_a(kind, "scipy.sparse", "sparray") or _is_a(kind, "scipy.sparse", "spmatrix"):
+        return _read_scipy
+    if _is_a(kind, "sparse", "SparseArray"):
+        return _read_pydata
+    if _is_a(kind, "torch", "Tensor"):
+        return _read_torch
+    if _is_a(kind, "numpy.ma", "MaskedArray"):
+        raise TypeError("masked arrays are not supported: fill them, or pass their entries as a sparse tensor")
+    static = issubclass(kind, Operators | np.integer | np.bool_ | np.str_ | type)
+    return _read_array if hasattr(kind, "__array__") and not static else None
+
+
+def read_operand(operand: Any, name: str) -> tuple[Signature, Tensor]:
+    """Anything that NumPy can make an array of is an operand here."""
+    if isinstance(operand, Spec):
+        raise TypeError(f"{name} is a spec, which has no data: only plan() takes specs")
+    signature, data = (reader_of(type(operand)) or _read_array)(operand, name)
+    return Signature(*signature), data
+
+
+def whole(signature: Signature, data: Tensor) -> Tensor:
+    """The operand itself, checked, from what its reader gave."""
+    if not isinstance(data, Stored):
+        return data
+    return data.transposed((1, 0)) if signature.transposed else data.checked()
+
+
+def is_sparse(operand: Any) -> bool:
+    kind = type(operand)
+    if isinstance(operand, Held):
+        return isinstance(operand._data, Stored)
+    return reader_of(kind) in (_read_scipy, _read_pydata) or (
+        _is_a(kind, "torch", "Tensor") and not _is_strided(operand)
+    )
+
+
+def _is_a(kind: type, module: str, name: str) -> bool:
+    """Without importing `module`: if it is not loaded, nothing is one of its classes."""
+    return issubclass(kind, getattr(sys.modules.get(module), name, ()))
+
+
+def _read_array(operand: Any, name: str) -> tuple[tuple, np.ndarray]:
+    array = np.asarray(operand)
+    return ("numpy", array.shape, array.dtype), array
+
+
+def _read_scipy(matrix: Any, name: str) -> tuple[tuple, Stored]:
+    shape, layout = matrix.shape, matrix.format
+    if layout in ("csr", "csc") and len(shape) == 2:
+        shape = shape if layout == "csr" else shape[::-1]
+        tensor: Stored = _borrow(shape, matrix.indptr, matrix.indices, matrix.data, name)
+        return ("scipy", shape, tensor.values.dtype, bucket(len(tensor.values)), layout == "csc"), tensor
+    if layout == "bsr":  # SciPy's conversion trusts the indices
+        rows, columns = (extent // block for extent, block in zip(shape, matrix.blocksize))
+        _borrow((rows, columns), matrix.indptr, matrix.indices, np.zeros(len(matrix.data), bool), name).checked()
+    if layout == "csr":
+        tensor = checked_tensor([matrix.indices[: matrix.nnz]], matrix.data[: matrix.nnz], shape, name)
+    else:
+        entries = matrix.tocoo(copy=False)
+        tensor = checked_tensor(entries.coords, entries.data, shape, name)
+    return _snapshot("scipy", tensor)
+
+
+def _borrow(
+    shape: tuple[int, ...], pointers: np.ndarray, columns: np.ndarray, values: np.ndarray, name: str
+) -> Borrowed:
+    if pointers.shape != (shape[0] + 1,) or columns.ndim != 1 or values.ndim != 1:
+        raise ValueError(f"{name}: indptr has shape {pointers.shape}, but the matrix needs {shape[0] + 1} pointers")
+    nnz = pointers.item(-1)
+    if not (len(columns) == len(values) == nnz and pointers.item(0) == 0):
+        check_pointers(pointers, min(len(columns), len(values)), name)
+        columns, values = columns[:nnz], values[:nnz]
+    if not (pointers.dtype is columns.dtype in _INDEX_TYPES and pointers.flags.carray and columns.flags.carray):
+        if pointers.dtype.kind not in "iu" or columns.dtype.kind not in "iu":
+            raise TypeError(f"{name}: indptr and indices must be integers, not {pointers.dtype} and {columns.dtype}")
+        pointers, columns = (
+            np.require(a, a.dtype if a.dtype in _INDEX_TYPES else np.int64, "CA") for a in (pointers, columns)
+        )
+    if not values.dtype.isnative:
+        values = values.astype(values.dtype.newbyteorder("="))
+    return Borrowed(shape, Compressed(pointers, columns), values, name)
+
+
+def _read_pydata(array: Any, name: str) -> tuple[tuple, Tensor]:
+    if array.fill_value != 0:
+        raise ValueError(f"{name} has the fill value {array.fill_value}, but absent entries must be 0")
+    if not array.ndim:
+        return _read_array(array.todense(), name)
+    entries = array.asformat("coo")
+    return _snapshot("pydata", checked_tensor(entries.coords, entries.data, array.shape, name))
+
+
+def _read_torch(tensor: Any, name: str) -> tuple[tuple, Tensor]:
+    torch = sys.modules["torch"]
+    if tensor.device.type != "cpu":
+        raise TypeError(f"{name} is on the device {tensor.device}, but einloom runs on the CPU only")
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise TypeError(f"{name} requires a gradient, which einloom does not compute; detach it or use torch.no_grad()")
+    if _is_strided(tensor):
+        array = tensor.numpy(force=True)
+        return ("torch", array.shape, array.dtype), array
+    if tensor.dense_dim():
+        raise TypeError(f"{name} is a hybrid sparse tensor; convert it with to_dense().to_sparse()")
+    if tensor.layout == torch.sparse_csr and tensor.ndim == 2:
+        arrays = (part.numpy(force=True) for part in (tensor.crow_indices(), tensor.col_indices(), tensor.values()))
+        return _snapshot("torch", _borrow(tuple(tensor.shape), *arrays, name=name))  # type: ignore[misc]
+    entries = tensor.to_sparse_coo()
+    return _snapshot(
+        "torch",
+        checked_tensor(entries._indices().numpy(), entries._values().numpy(force=True), tuple(tensor.shape), name),
+    )
+
+
+def _is_strided(tensor: Any) -> bool:
+    return tensor.layout == sys.modules["torch"].strided
+
+
+def _snapshot(library: str, tensor: Stored) -> tuple[tuple, Stored]:
+    return (library, tensor.shape, tensor.dtype, bucket(len(tensor.values))), tensor
+
+
+def checked_tensor(columns: Any, values: np.ndarray, shape: tuple[int, ...], name: str) -> Stored:
+    """A tensor of its own from one array of coordinates for each mode, which are checked first."""
+    for mode, (column, extent) in enumerate(zip(columns, shape, strict=True)):
+        if column.shape != values.shape or values.ndim != 1:
+            raise ValueError(
+                f"{name}: mode {mode} has {column.size} coordinates, but the values have shape {values.shape}"
+            )
+        if column.dtype.kind not in "iu" and column.size:
+            raise TypeError(f"{name}: coordinates must be integers, not {column.dtype}")
+        check_coordinates(column, extent, f"{name}, mode {mode}")
+    columns = [column if column.dtype in _INDEX_TYPES else column.astype(np.int64) for column in columns]
+    return from_coordinates(columns, values.astype(checked_dtype(values.dtype, name), copy=False), shape)

@@ -1,0 +1,68 @@
+"""Giving results back as the kind of array that the operands were."""
+
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from einloom.api.tracing import Trace
+from einloom.graph.nodes import Node, Tensor
+from einloom.graph.spec import Spec
+from einloom.mapping.placement import Placements
+from einloom.storage.levels import index_type
+from einloom.storage.stored import Stored
+
+
+def wrapper(node: Node, placements: Placements, traced: Trace) -> Callable[[Any], Any]:
+    """What turns the data of an output into the user's result."""
+    from einloom.api.distributed import DistTensor  # which runs programs itself
+
+    from_scipy = {signature.library for signature in traced.signatures if signature.nnz is not None} == {"scipy"}
+    if traced.distributed:
+        return lambda local: DistTensor(local, node.shape, placements, from_scipy)
+    if any(signature.library == "torch" for signature in traced.signatures):
+        return to_torch
+    return from_library(node.spec, from_scipy, shared=len(traced.graph.outputs) > 1)
+
+
+def from_library(spec: Spec, from_scipy: bool, shared: bool) -> Callable[[Any], Any]:
+    """With `shared`, something else may hold on to the pattern, so a mutable result needs a copy of it."""
+    from einloom.api.tensor import SparseTensor  # which runs programs itself
+
+    if not spec.sparse:
+        return np.asarray if spec.shape else lambda array: array[()]
+    if from_scipy and len(spec.shape) == 2 and spec.dtype != np.float16:
+        return lambda tensor: to_csr(tensor, copy=shared)
+    return SparseTensor._adopt
+
+
+@cache
+def _csr_attributes() -> tuple[type, dict]:
+    from scipy.sparse import csr_array
+
+    return csr_array, vars(csr_array((1, 1)))
+
+
+def to_csr(tensor: Stored, copy: bool) -> Any:
+    pointers, columns = tensor.pattern.csr()
+    index = index_type(max(len(columns), *tensor.shape))
+    if copy or pointers.dtype != columns.dtype or pointers.itemsize < index.itemsize:
+        pointers, columns = pointers.astype(index), columns.astype(index)
+    # Filled in directly, since the constructor's checks alone take longer than a small call may.
+    kind, attributes = _csr_attributes()
+    matrix: Any = object.__new__(kind)
+    vars(matrix).update(attributes, _shape=tensor.shape, indptr=pointers, indices=columns, data=tensor.values)
+    return matrix
+
+
+def to_torch(tensor: Tensor) -> Any:
+    torch = sys.modules["torch"]
+    if not isinstance(tensor, Stored):
+        return torch.from_numpy(tensor)
+    coordinates, values = (
+        torch.from_numpy(np.array(tensor.pattern.columns(), np.int64)),
+        torch.from_numpy(tensor.values),
+    )
+    return torch.sparse_coo_tensor(coordinates, values, tensor.shape, is_coalesced=True, check_invariants=False)

@@ -1,0 +1,123 @@
+"""Sparse tensors of any order."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from einloom.api.eager import Eager
+from einloom.api.operands import checked_tensor, read_operand, whole
+from einloom.api.results import to_csr
+from einloom.graph.operators import Operators, permutation
+from einloom.graph.spec import checked_dtype, checked_extent
+from einloom.graph.tracer import CAPTURE
+from einloom.storage.statistics import bucket
+from einloom.storage.stored import Stored, from_dense
+
+
+class SparseTensor(Eager):
+    """An immutable sparse tensor that owns its data and keeps the layouts that are built for it.
+
+    `coords` has shape (ndim, nnz). Duplicate coordinates add up, stored zeros stay, and entries are sorted.
+
+    >>> SparseTensor([[0, 1, 1], [2, 0, 0]], [1.0, 2.0, 3.0], (2, 3)).to_dense()
+    array([[0., 0., 1.],
+           [5., 0., 0.]])
+    """
+
+    _data: Stored
+
+    def __init__(self, coords: ArrayLike, values: ArrayLike, shape: Sequence[int]) -> None:
+        extents, entries = tuple(map(checked_extent, shape)), np.asarray(values)
+        columns = [np.asarray(column) for column in coords] if np.iterable(coords) else []
+        if not extents:
+            raise ValueError("a sparse tensor needs at least one mode")
+        if len(columns) != len(extents):
+            raise ValueError(
+                f"coords must have shape (ndim, nnz) = ({len(extents)}, {entries.size}), but has {len(columns)} rows"
+            )
+        self._hold(checked_tensor(columns, entries, extents, "SparseTensor"))
+
+    @classmethod
+    def _adopt(cls, data: Stored) -> "SparseTensor":
+        tensor = cls.__new__(cls)
+        tensor._hold(data)
+        return tensor
+
+    def _hold(self, data: Stored) -> None:
+        self._data, self._signature = data, ("einloom", data.shape, data.dtype, bucket(len(data.values)))
+
+    @property
+    def nnz(self) -> int:
+        return len(self._data.values)
+
+    @cached_property
+    def _coords(self) -> np.ndarray:
+        return np.array(self._data.pattern.columns(), np.int64)
+
+    @property
+    def coords(self) -> np.ndarray:
+        """Read-only, of shape (ndim, nnz), in lexicographic order."""
+        return read_only(self._coords)
+
+    @property
+    def values(self) -> np.ndarray:
+        """Read-only, in the order of `coords`."""
+        return read_only(self._data.values)
+
+    def to_dense(self) -> np.ndarray:
+        return self._data.to_dense()
+
+    def to_scipy(self) -> Any:
+        """A copy: a `csr_array` for a matrix, else a `coo_array`."""
+        from scipy.sparse import coo_array
+
+        if self.dtype == np.float16:
+            raise TypeError("SciPy has no sparse float16; use astype(np.float32) first")
+        if self.ndim == 2:
+            return to_csr(Stored(self._data.pattern, self.values.copy()), copy=True)
+        return coo_array((self.values, tuple(self._data.pattern.columns())), self.shape, copy=True)
+
+    def with_values(self, values: ArrayLike) -> "SparseTensor":
+        """A tensor with this pattern, and its layouts, and a copy of `values`, which are in the order of `coords`."""
+        array = np.asarray(values)
+        if array.shape != (self.nnz,):
+            raise ValueError(
+                f"with_values needs {self.nnz} values, one for each entry, not an array of shape {array.shape}"
+            )
+        return self._adopt(Stored(self._data.pattern, np.array(array, checked_dtype(array.dtype, "values"))))
+
+    def map(self, function: Callable) -> Any:
+        """Apply `function`, which takes and returns an array, to the stored values only."""
+        return self.with_values(function(self.values)) if CAPTURE.get() is None else super().map(function)
+
+    def transpose(self, *axes: Any) -> "SparseTensor":
+        return self._adopt(self._data.transposed(permutation(axes, self.ndim)))
+
+    def __reduce__(self) -> tuple:
+        return SparseTensor, (self._data.pattern.columns(), self._data.values, self.shape)
+
+    def __repr__(self) -> str:
+        return f"<SparseTensor of shape {self.shape}, {self.dtype}, {self.nnz:,} entries>"
+
+
+def sparse(array: Any) -> SparseTensor:
+    """A snapshot of a SciPy, pydata/sparse or PyTorch array, or of the entries of a dense array that are not zero."""
+    if isinstance(array, SparseTensor):
+        return array
+    if isinstance(array, Operators):
+        raise TypeError(f"el.sparse cannot take a {type(array).__name__}; use einsum(..., sparse=True)")
+    signature, data = read_operand(array, "the array")
+    dtype, data = checked_dtype(signature.dtype, "the array"), whole(signature, data)
+    if not data.shape:
+        raise ValueError("a sparse tensor needs at least one mode")
+    data = data if isinstance(data, Stored) else from_dense(data)
+    return SparseTensor._adopt(Stored(data.pattern, data.values.astype(dtype)))
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,79 @@
+"""Running a user's function on stand-ins, to get its graph."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from einloom.api.arguments import flatten, is_operand, rebuild
+from einloom.api.operands import Held, Signature
+from einloom.graph.contraction import rearranged
+from einloom.graph.nodes import Graph, Input, Node, leaf
+from einloom.graph.spec import Spec
+from einloom.graph.tracer import CAPTURE, Tracer, lift
+from einloom.graph.verify import verify
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where an output of the graph goes in what the function returns."""
+
+    number: int
+
+
+@dataclass
+class Trace:
+    graph: Graph = field(init=False)
+    layout: Any = None  # what the function returned, with a Slot for each tensor
+    signatures: list[Signature] = field(default_factory=list)  # of the operands, then of the captured tensors
+    captured: list = field(default_factory=list)  # tensors that the function used without being given them
+
+    @property
+    def distributed(self) -> bool:
+        return any(signature.placements for signature in self.signatures)
+
+
+def trace(function: Callable, arguments: tuple, options: dict) -> Trace:
+    result, captured_nodes, outputs = Trace(), dict[int, Node](), list[Node]()
+
+    def as_input(operand: Any) -> Node:
+        position, key = len(result.signatures), list[Any]()
+        flatten([operand], key, [None] * position)
+        result.signatures.append(signature := Signature(*key[0]))
+        spec = signature.spec(f"operand {position}")
+        borrowed = spec.sparse and not isinstance(operand, Held | Spec)
+        node = leaf(Input(position, spec.nnz, spec.device, borrowed), spec.shape, spec.dtype, spec.sparse)
+        return rearranged(node, [1, 0]) if signature.transposed else node
+
+    def capture(operand: Any) -> Node:
+        if not is_operand(operand):
+            if not isinstance(operand, list | tuple):
+                raise TypeError(f"expected a tensor or a number, not {type(operand).__name__}")
+            operand = np.asarray(operand)
+        if id(operand) not in captured_nodes:
+            result.captured.append(operand)
+            captured_nodes[id(operand)] = as_input(operand)
+        return captured_nodes[id(operand)]
+
+    def stand_in(value: Any) -> Any:
+        if isinstance(value, Tracer):
+            return lift(value)  # which refuses it, since it is from a trace that has ended
+        if not is_operand(value):
+            return value
+        return Tracer(as_input(value), type(value) if type(value) in (float, complex) else None)
+
+    def as_output(value: Any) -> Any:
+        if not isinstance(value, Tracer) and (not is_operand(value) or np.isscalar(value)):
+            return value
+        outputs.append(lift(value).node)
+        return Slot(len(outputs) - 1)
+
+    token = CAPTURE.set(capture)
+    try:
+        arguments, options = rebuild((arguments, options), stand_in)
+        result.layout = rebuild(function(*arguments, **options), as_output)
+    finally:
+        CAPTURE.reset(token)
+    result.graph = verify(Graph(tuple(outputs)))
+    return result

@@ -1,0 +1,149 @@
+"""Arrays as generated code sees them: scalar, vector, masked and strided access to entries of any NumPy type."""
+
+from collections.abc import Iterator
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from einloom.backends.cpu.arithmetic import Complex, Number, each, real_type
+from einloom.backends.cpu.builder import BOOL, BYTE, WORD, Code, Value, llvm_type, mangled
+
+DATA_OFFSET = object.__basicsize__  # NumPy's ABI puts an array's data pointer right after Python's object header
+
+Active = int | Value  # how many of a vector's lanes, from the first, lie inside the array
+
+
+class Array:
+    def __init__(self, code: Code, pointer: str, dtype: np.dtype) -> None:
+        self.code, self.pointer, self.dtype = code, pointer, dtype
+        self.parts = 1 + (dtype.kind == "c")
+        self.stored = BYTE if dtype == BOOL else real_type(dtype)
+
+    @classmethod
+    def at(cls, address: Value, dtype: np.dtype) -> "Array":
+        return cls(address.code, address.code.assign(f"inttoptr {address} to ptr"), dtype)
+
+    @classmethod
+    def on_stack(cls, code: Code, entries: int, dtype: np.dtype) -> "Array":
+        return cls(code, code.stack(f"[{entries * dtype.itemsize} x i8]"), dtype)
+
+    def from_(self, offset: Any) -> "Array":
+        return Array(self.code, self.address(offset), self.dtype)
+
+    def address(self, offset: Any) -> str:
+        return self.code.assign(
+            f"getelementptr [{self.dtype.itemsize} x i8], ptr {self.pointer}, {self.code.value(offset)}"
+        )
+
+    def index(self, offset: Any) -> Value:
+        """An entry of an array of integers, as a word."""
+        return self[offset].to(WORD)
+
+    def __getitem__(self, offset: Any) -> Any:
+        first = Array(self.code, self.address(offset), self.stored)
+        text = f"load {llvm_type(self.stored)}, ptr {{}}, align {self.stored.itemsize}"
+        parts = [self.code.emit(self.stored, 0, text.format(first.address(part))) for part in range(self.parts)]
+        return self._number(parts)
+
+    def __setitem__(self, offset: Any, number: Any) -> None:
+        first = Array(self.code, self.address(offset), self.stored)
+        for position, part in enumerate(self._parts(number, 0)):
+            self.code.line(f"store {part}, ptr {first.address(position)}, align {self.stored.itemsize}")
+
+    def load(self, offset: Any, lanes: int, active: Active, stride: Any = None) -> Number:
+        """A vector from consecutive entries, or from ones `stride` apart. Lanes that are not active are 0."""
+        if stride is not None:
+            name = f"llvm.masked.gather.{mangled(self.stored, lanes)}.v{lanes}p0"
+            rest = [self._alignment, str(self.mask(lanes, active)), f"{llvm_type(self.stored, lanes)} zeroinitializer"]
+            return self._number(
+                [self.code.call(self.stored, lanes, name, [at, *rest]) for at in self._strided(offset, lanes, stride)]
+            )
+        narrow = _narrowed(lanes, active)
+        wide, pointer = narrow * self.parts, f"ptr {self.address(offset)}"
+        if isinstance(active, int) and active >= narrow:
+            data = self.code.emit(
+                self.stored, wide, f"load {llvm_type(self.stored, wide)}, {pointer}, align {self.stored.itemsize}"
+            )
+        else:
+            rest = [
+                self._alignment,
+                str(self.mask(wide, active * self.parts)),
+                f"{llvm_type(self.stored, wide)} zeroinitializer",
+            ]
+            data = self.code.call(
+                self.stored, wide, f"llvm.masked.load.{mangled(self.stored, wide)}.p0", [pointer, *rest]
+            )
+        if wide == lanes and self.parts == 1:
+            return self._number([data])
+        picks = [[min(lane * self.parts + part, wide) for lane in range(lanes)] for part in range(self.parts)]
+        return self._number([data.shuffle(own) for own in picks])
+
+    def store(self, offset: Any, number: Number, lanes: int, active: Active, stride: Any = None) -> None:
+        parts = self._parts(number, lanes)
+        if stride is not None:
+            name = f"llvm.masked.scatter.{mangled(self.stored, lanes)}.v{lanes}p0"
+            for part, at in zip(parts, self._strided(offset, lanes, stride)):
+                self.code.call(None, 0, name, [str(part), at, self._alignment, str(self.mask(lanes, active))])
+            return
+        narrow, data, pointer = _narrowed(lanes, active), parts[0], f"ptr {self.address(offset)}"
+        if narrow < lanes or self.parts == 2:
+            data = data.shuffle(
+                [lane + part * lanes for lane in range(narrow) for part in range(self.parts)], parts[-1]
+            )
+        if isinstance(active, int) and active >= narrow:
+            self.code.line(f"store {data}, {pointer}, align {self.stored.itemsize}")
+        else:
+            arguments = [str(data), pointer, self._alignment, str(self.mask(data.lanes, active * self.parts))]
+            self.code.call(None, 0, f"llvm.masked.store.{mangled(self.stored, data.lanes)}.p0", arguments)
+
+    def mask(self, lanes: int, active: Active) -> Value:
+        return lane_mask(self.code, lanes, active)
+
+    @property
+    def _alignment(self) -> str:
+        return f"i32 {self.stored.itemsize}"
+
+    def _strided(self, offset: Any, lanes: int, stride: Any) -> Iterator[str]:
+        steps = self.code.vector(range(0, lanes * self.parts, self.parts)) * stride
+        for part in range(self.parts):
+            text = f"getelementptr {llvm_type(self.stored)}, ptr {self.address(offset)}, {steps + part}"
+            yield f"<{lanes} x ptr> {self.code.assign(text)}"
+
+    def _number(self, parts: list[Value]) -> Number:
+        return Complex(*parts) if self.parts == 2 else parts[0].to(self.dtype)
+
+    def _parts(self, number: Any, lanes: int) -> list[Value]:
+        if not isinstance(number, Value | Complex):
+            return [self.code.constant(part, self.stored).splat(lanes) for part in (number, 0)[: self.parts]]
+        stored = each(lambda part: part.to(self.stored).splat(lanes), number)
+        return list(stored) if isinstance(stored, Complex) else [stored]
+
+
+def lane_mask(code: Code, lanes: int, active: Active) -> Value:
+    if isinstance(active, int):
+        return code.vector([lane < active for lane in range(lanes)], BOOL)
+    small = np.dtype(np.int32 if lanes <= 16 else np.int16)
+    return code.vector(range(lanes), small) < active.least(lanes).to(small)
+
+
+def _narrowed(lanes: int, active: Active) -> int:
+    """A short tail moves as a shorter vector, which crosses fewer cache lines."""
+    return min(lanes, 1 << (active - 1).bit_length()) if isinstance(active, int) else lanes
+
+
+class Arguments:
+    """A kernel's block of arguments, read in the order in which they were packed."""
+
+    def __init__(self, address: Value) -> None:
+        self._words, self._positions = Array.at(address, WORD), count()
+
+    def word(self) -> Value:
+        return self._words[next(self._positions)]
+
+    def data(self) -> Value:
+        """The address of the data of an array that was passed as its `id`."""
+        return Array.at(self.word() + DATA_OFFSET, WORD)[0]
+
+    def array(self, dtype: np.dtype) -> Array:
+        return Array.at(self.data(), dtype)

@@ -1,0 +1,65 @@
+"""Each step as a function of its inputs, on the CPU."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
+
+import numpy as np
+
+from einloom.backends.cpu.blas import THREADED_FROM, blas_threads, matrix_product
+from einloom.backends.cpu.merge import merge
+from einloom.backends.cpu.runner import KernelRunner
+from einloom.backends.cpu.spgemm import sparse_product
+from einloom.graph.nodes import Contract, Indices, Map, Node, Opaque, Tensor
+from einloom.machine.memory import require_memory
+from einloom.schedule.patterns import Merge
+from einloom.schedule.steps import Step
+from einloom.storage.stored import Stored
+
+_WAY_OUT = "work on slices, or distribute it over more machines"
+
+
+def bind(step: Step) -> Callable:
+    node, operation = step.node, step.node.operation
+    if step.kernel is not None:
+        return KernelRunner(node, step.kernel)
+    if isinstance(operation, Contract):
+        return sparse_product(node) if node.operands[0].sparse else matrix_product(node)
+    if isinstance(operation, Map):
+        return partial(_call_ufunc, node, operation)
+    if isinstance(operation, Merge):
+        return partial(merge, operation.keep)
+    assert isinstance(operation, Opaque)
+    return partial(_call_opaque, node, operation)
+
+
+def _call_opaque(node: Node, operation: Opaque, *operands: Tensor) -> Tensor:
+    if not node.sparse and not operation.view:
+        require_memory(node.spec.nbytes, f"the result of {operation}, {node.spec},", _WAY_OUT)
+    with blas_threads() if node.flops >= THREADED_FROM else nullcontext():
+        return operation.run([o.checked() if isinstance(o, Stored) else o for o in operands], node.shape)
+
+
+def _call_ufunc(node: Node, operation: Map, *operands: Tensor) -> Tensor:
+    """A function that the generator lacks, by NumPy: on whole arrays, or on the values of a sparse result."""
+    pattern = next((operand.checked().pattern for operand in operands if isinstance(operand, Stored)), None)
+    if pattern is None:
+        require_memory(node.spec.nbytes, f"the result of {operation.function.__name__}, {node.spec},", _WAY_OUT)
+
+    def argument(tensor: Tensor, indices: Indices) -> np.ndarray:
+        if isinstance(tensor, Stored):
+            return tensor.checked().values
+        if pattern is not None:
+            return np.asarray(tensor[tuple(pattern.column(index) if index < node.ndim else 0 for index in indices)])
+        shape = [extent if index in indices else 1 for index, extent in enumerate(node.shape)]
+        return tensor.transpose(np.argsort(indices)).reshape(shape)
+
+    arguments = [argument(*term) for term in list(zip(operands, node.inputs))[operation.masked :]]
+    viewing = not isinstance(operation.function, np.ufunc)  # np.real and the like may return their argument
+    with np.errstate(all="ignore"):
+        result = operation.function(
+            *(array.astype(dtype, copy=viewing) for array, dtype in zip(arguments, operation.types))
+        )
+    shape = node.shape if pattern is None else (pattern.nnz,)
+    result = np.asarray(result) if np.shape(result) == shape else np.broadcast_to(result, shape).copy()
+    return result if pattern is None else Stored(pattern, result)

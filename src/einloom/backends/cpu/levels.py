@@ -1,0 +1,83 @@
+"""The levels of `storage.levels`, as generated code walks them."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+
+import numpy as np
+
+from einloom.backends.cpu.arrays import Arguments
+from einloom.backends.cpu.builder import UNSIGNED, Code, Value, Variable
+
+
+class Checks(IntEnum):
+    """What a kernel makes sure of as it reads a pattern."""
+
+    NONE = 0
+    BOUNDS = 1  # every pointer and coordinate is in range
+    CANONICAL = 2  # and each fibre's coordinates increase
+
+
+BAD_PATTERN = 1  # the status of a kernel whose check failed
+
+
+class DenseLevel:
+    def __init__(self, extent: Value) -> None:
+        self.extent = extent
+
+    def first_child(self, parent: Value) -> Value:
+        return parent * self.extent
+
+    def fibre(self, parent: Value) -> tuple[Value, Value]:
+        self._start = self.first_child(parent)
+        return self._start, self._start + self.extent
+
+    def coordinate(self, position: Value) -> Value:
+        return position - self._start
+
+
+class CompressedLevel:
+    def __init__(
+        self, code: Code, arguments: Arguments, format_: str, extent: Value, entries: Value, checks: Checks
+    ) -> None:
+        self.code, self.extent, self.entries, self.checks = code, extent, entries, checks
+        self.pointers, self.coordinates = (arguments.array(np.dtype(f"i{size}")) for size in format_[1:])
+        self._previous: Variable | None = None
+
+    def first_child(self, parent: Value) -> Value:
+        return self.pointers.index(parent)
+
+    def fibre(self, parent: Value) -> tuple[Value, Value]:
+        start, stop = self.first_child(parent), self.first_child(parent + 1)
+        if self.checks:
+            self.code.return_if(_above(stop, self.entries) | _above(start, stop), BAD_PATTERN)
+        if self.checks is Checks.CANONICAL:
+            self._previous = self.code.variable(-1)
+        return start, stop
+
+    def coordinate(self, position: Value) -> Value:
+        """Positions must be asked for in order."""
+        coordinate = self.coordinates.index(position)
+        if self.checks:
+            self.code.return_if(~_above(self.extent, coordinate), BAD_PATTERN)
+        if self._previous is not None:
+            self.code.return_if(coordinate <= self._previous.get(), BAD_PATTERN)
+            self._previous.set(coordinate)
+        return coordinate
+
+
+Level = DenseLevel | CompressedLevel
+
+
+def _above(a: Value, b: Value) -> Value:
+    """Compared without sign, so that a negative number is above every extent."""
+    return a.to(UNSIGNED) > b.to(UNSIGNED)
+
+
+def read_levels(
+    code: Code, arguments: Arguments, formats: Sequence[str], extents: Sequence[Value], entries: Value, checks: Checks
+) -> list[Level]:
+    """From the arrays of a pattern, as `Pattern.arrays` lists them."""
+    return [
+        DenseLevel(extent) if format_ == "d" else CompressedLevel(code, arguments, format_, extent, entries, checks)
+        for format_, extent in zip(formats, extents)
+    ]

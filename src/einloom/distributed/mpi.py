@@ -1,0 +1,103 @@
+"""The transport on mpi4py."""
+
+import atexit
+import os
+import sys
+import time
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from einloom.distributed.transport import Transport
+from einloom.machine.host import get_num_threads, launched_ranks, ranks_on_node
+from einloom.machine.memory import total_memory
+
+MESSAGE_BYTES = 1 << 30  # counts are 32-bit in some MPI libraries
+_FINE, _FAILED, _LEFT = 0, 1, 2
+
+
+@cache
+def world() -> "MpiTransport":
+    """All the ranks of this job. The first call initialises MPI."""
+    return MpiTransport()
+
+
+class MpiTransport(Transport):
+    def __init__(self) -> None:
+        try:
+            from mpi4py import MPI
+        except (ImportError, RuntimeError) as error:
+            raise ImportError(
+                "distributed tensors need mpi4py and an MPI library: install einloom's extra 'mpi' to use the MPI "
+                f"of a cluster, or 'mpich' to bring one ({str(error).splitlines()[0]})"
+            ) from error
+        self._mpi = MPI
+        if MPI.COMM_WORLD.size == 1 < launched_ranks():
+            raise RuntimeError(
+                f"the launcher started {launched_ranks()} processes, but {MPI.get_vendor()[0]} sees only this one: "
+                "use the mpiexec of the MPI library that mpi4py loads"
+            )
+        self._comm = MPI.COMM_WORLD.Dup()  # so that the user's own messages never match ours
+        self.rank, self.ranks = self._comm.rank, self._comm.size
+        self._broken: str | None = None
+        # The most threads and the least memory of any rank, which is what all of them plan for.
+        threads, memory = zip(*self.share((get_num_threads(), total_memory() // ranks_on_node())))
+        self.resources: tuple[int, int] = max(threads), min(memory)
+        if self.ranks > 1:
+            self._report_uncaught, sys.excepthook = sys.excepthook, self._abort
+            atexit.register(self._leave, os.getpid())
+
+    def exchange(self, sends: Mapping[int, np.ndarray], receives: Mapping[int, np.ndarray]) -> None:
+        requests = []
+        for start, arrays in ((self._comm.Irecv, receives), (self._comm.Isend, sends)):
+            for peer, array in arrays.items():
+                data = array.reshape(-1).view(np.uint8)
+                requests += [start(data[at : at + MESSAGE_BYTES], peer) for at in range(0, len(data), MESSAGE_BYTES)]
+        self._mpi.Request.Waitall(requests)
+        self.bytes_sent += sum(array.nbytes for array in sends.values())
+
+    def share(self, item: Any) -> list:
+        return self._comm.allgather(item)
+
+    def agree(self, error: BaseException | None = None, token: int = 0) -> bool:
+        if self._broken:
+            raise RuntimeError(self._broken)
+        state, same = self._vote(_FINE if error is None else _FAILED, token)
+        if state == _LEFT:
+            self._broken = "another rank has exited, while this one still has distributed work to do"
+            self.agreed_error = RuntimeError(self._broken)
+            raise self.agreed_error
+        if state == _FAILED:
+            # Only a built-in class is sure to be rebuilt from its message alone, and alike on every rank.
+            kinds = () if error is None else type(error).__mro__
+            kind = next(
+                (k for k in kinds if k.__module__ in ("builtins", "numpy.linalg") and not issubclass(k, UnicodeError)),
+                None,
+            )
+            reports = self.share(kind and (kind, str(error)))
+            kind, message = next(report for report in reports if report)
+            where = (
+                "" if reports.count((kind, message)) == self.ranks else f" (on rank {reports.index((kind, message))})"
+            )
+            self.agreed_error = kind(message + where)
+            raise self.agreed_error from error
+        return same
+
+    def _vote(self, state: int, token: int) -> tuple[int, bool]:
+        votes = np.array([state, token, -token], np.int64)
+        self._comm.Allreduce(self._mpi.IN_PLACE, votes, self._mpi.MAX)
+        return int(votes[0]), bool(votes[1] == -votes[2])
+
+    def _leave(self, pid: int) -> None:
+        """Meet the others one last time, so that ranks that still expect this one raise instead of waiting."""
+        if os.getpid() == pid and not self._broken and not self._mpi.Is_finalized():
+            self._vote(_LEFT, 0)
+
+    def _abort(self, *uncaught: Any) -> None:
+        self._report_uncaught(*uncaught)
+        sys.stdout.flush()
+        sys.stderr.flush()
+        time.sleep(0.2)  # an abort discards the output that the launcher has not yet forwarded
+        self._mpi.COMM_WORLD.Abort(1)

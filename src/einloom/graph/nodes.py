@@ -1,0 +1,236 @@
+"""The graph of a program: five kinds of operation, on nodes of one shape.
+
+Every node labels its operands' modes with indices, as an einsum does. Indices are numbered from 0, the output's first
+and in order, so two nodes that differ only in the names of their indices have equal fields.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from einloom.graph.spec import Spec, is_symbolic, sized
+from einloom.storage.statistics import Support, volume
+from einloom.storage.stored import Stored
+
+Indices = tuple[int, ...]
+Tensor = np.ndarray | Stored
+
+
+@dataclass(frozen=True)
+class Input:
+    position: int
+    nnz: int | None
+    device: str = "cpu"
+    borrowed: bool = False  # a caller's mutable CSR arrays: no layout built for them outlives the call
+
+
+@dataclass(frozen=True)
+class Constant:
+    """A scalar, kept as bytes so that NaN equals itself and -0.0 differs from 0.0."""
+
+    bits: bytes
+
+
+@dataclass(frozen=True)
+class Contract:
+    """The product of the operands in the type `accumulator`, reduced over the indices that the output lacks.
+
+    Only stored entries take part: where there are none, a dense result holds the identity of `reduce`. An output index
+    that no operand has is broadcast. No operand repeats an index.
+    """
+
+    accumulator: np.dtype
+    reduce: str = "add"
+
+
+def identity(reduce: str, dtype: np.dtype) -> float:
+    """The result of reducing no values of type `dtype` with the ufunc named `reduce`."""
+    if reduce == "add":
+        return dtype.type(0).item()
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min if reduce == "maximum" else np.iinfo(dtype).max
+    return reduce == "minimum" if dtype.kind == "b" else -math.inf if reduce == "maximum" else math.inf
+
+
+@dataclass(frozen=True)
+class Map:
+    """`function` of the operands, cast to `types`, entry by entry; absent entries read as 0.
+
+    A sparse result has the union of its sparse operands' patterns, and they have the result's indices. If `masked`,
+    operand 0 is no argument of the function, and it alone gives the pattern.
+    """
+
+    function: Callable
+    types: tuple[np.dtype, ...]
+    masked: bool = False
+
+
+class Opaque:
+    """An operation that no pass looks into. It may be split along any index that an operand shares with the output."""
+
+    view: ClassVar[bool] = False  # the result may share memory with an operand
+
+    def run(self, operands: Sequence, shape: tuple[int, ...]) -> Tensor:
+        raise NotImplementedError
+
+    def flops(self, node: "Node") -> float:
+        return 0.0
+
+    def nnz(self, node: "Node") -> float:
+        """Entries of a sparse result: by default, the operands' density is kept."""
+        sparse = [operand for operand in node.operands if operand.sparse]
+        return sum(o.spec.entries for o in sparse) * node.size / max(sum(o.size for o in sparse), 1)
+
+    def __str__(self) -> str:
+        return type(self).__name__.lower()
+
+
+Operation = Input | Constant | Contract | Map | Opaque
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    operation: Operation
+    operands: tuple["Node", ...] = field(repr=False)
+    inputs: tuple[Indices, ...]  # the index of each mode of each operand
+    extents: tuple[int, ...]  # of each index
+    ndim: int
+    dtype: np.dtype
+    sparse: bool
+
+    def __post_init__(self) -> None:
+        if self.sparse and not is_symbolic(self.extents) and all("spec" in vars(o) for o in self.operands if o.sparse):
+            _ = self.spec  # now, while the operands' are known: later it would recurse as deep as the program is long
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.extents[: self.ndim]
+
+    @property
+    def output(self) -> Indices:
+        return tuple(range(self.ndim))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def terms(self) -> list[tuple["Node", Indices]]:
+        return list(zip(self.operands, self.inputs))
+
+    @cached_property
+    def device(self) -> str:
+        return self.operation.device if isinstance(self.operation, Input) else "cpu"
+
+    @cached_property
+    def spec(self) -> Spec:
+        nnz = min(math.ceil(self._nnz()), self.size) if self.sparse else None
+        return Spec(self.shape, self.dtype, nnz, self.device)
+
+    @property
+    def support(self) -> Support:
+        """The coordinate tuples that a contraction or a sparse map visits, over the indices of its sparse operands."""
+        supports = [Support(frozenset(indices), o.spec.entries) for o, indices in self.terms if o.sparse]
+        if isinstance(self.operation, Contract):
+            joined = Support()
+            for support in supports:
+                joined = joined.join(support, self.extents)
+            return joined
+        if not self.sparse or not isinstance(self.operation, Map):
+            return Support()
+        distinct = {o: o.spec.entries for o in self.operands if o.sparse}
+        return supports[0] if self.operation.masked else Support(supports[0].indices, sum(distinct.values()))
+
+    @property
+    def flops(self) -> float:
+        """Of this node alone, done in one loop nest."""
+        if isinstance(self.operation, Opaque):
+            return self.operation.flops(self)
+        support = self.support
+        points = support.tuples * volume(set(range(len(self.extents))) - support.indices, self.extents)
+        if isinstance(self.operation, Contract):
+            return points * (len(self.operands) - 1 + (len(self.extents) > self.ndim))
+        return points if self.operands else 0.0
+
+    def _nnz(self) -> float:
+        if isinstance(self.operation, Input):
+            return self.operation.nnz or 0
+        if isinstance(self.operation, Opaque):
+            return self.operation.nnz(self)
+        kept = self.support.project(self.output, self.extents)
+        return kept.tuples * volume(set(self.output) - kept.indices, self.extents)
+
+
+def make_node(
+    operation: Operation,
+    terms: Iterable[tuple[Node, Sequence[Hashable]]],
+    output: Sequence[Hashable],
+    dtype: np.dtype,
+    sparse: bool,
+    extents: Mapping | None = None,
+) -> Node:
+    """A node from operands labelled in any way. `extents` is needed for output labels that no operand has."""
+    terms = list(terms)
+    known = {label: extent for operand, labels in terms for label, extent in zip(labels, operand.shape)}
+    numbers = {label: n for n, label in enumerate(dict.fromkeys([*output, *known]))}
+    return Node(
+        operation,
+        tuple(operand for operand, _ in terms),
+        tuple(tuple(numbers[label] for label in labels) for _, labels in terms),
+        tuple(known[label] if label in known else (extents or {})[label] for label in numbers),
+        len(output),
+        dtype,
+        sparse,
+    )
+
+
+def leaf(operation: Input | Constant, shape: tuple[int, ...], dtype: np.dtype, sparse: bool = False) -> Node:
+    return Node(operation, (), (), shape, len(shape), dtype, sparse)
+
+
+def constant(value: object, dtype: np.dtype | None = None) -> Node:
+    array = np.asarray(value, dtype)
+    return leaf(Constant(array.tobytes()), (), array.dtype)
+
+
+def constant_value(node: Node) -> np.ndarray:
+    assert isinstance(node.operation, Constant)
+    return np.frombuffer(node.operation.bits, node.dtype).reshape(())
+
+
+@dataclass(frozen=True)
+class Graph:
+    outputs: tuple[Node, ...]
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        """Operands before their consumers, depth first."""
+        done: dict[Node, None] = {}
+        stack = list(reversed(self.outputs))
+        while stack:
+            if waiting := [operand for operand in stack[-1].operands if operand not in done]:
+                stack += reversed(waiting)
+            else:
+                done[stack.pop()] = None
+        return tuple(done)
+
+    @cached_property
+    def uses(self) -> Counter[Node]:
+        """How often each node is an operand or an output."""
+        return Counter([*self.outputs, *(operand for node in self.nodes for operand in node.operands)])
+
+    def rewrite(self, rule: Callable[[Node, Node], Node]) -> "Graph":
+        """Replace each node by `rule(the node over its replaced operands, the node as it was)`."""
+        new: dict[Node, Node] = {}
+        for node in self.nodes:
+            operands = tuple(new[operand] for operand in node.operands)
+            new[node] = rule(node if operands == node.operands else replace(node, operands=operands), node)
+        return Graph(tuple(new[output] for output in self.outputs))
+
+    def with_sizes(self, sizes: Mapping[str, int]) -> "Graph":
+        return self.rewrite(lambda n, _: replace(n, extents=sized(n.extents, sizes)) if is_symbolic(n.extents) else n)

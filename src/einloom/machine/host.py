@@ -1,0 +1,82 @@
+"""The processor that kernels are generated for, and how many threads run them."""
+
+import math
+import operator
+import os
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+CACHE_LINE = 64  # bytes, on x86-64 and most Arm cores
+MAX_THREADS = 1024  # the pool packs the number of threads into 11 bits
+
+# What MPICH and Intel MPI, Open MPI, and Slurm's srun tell the processes that they start.
+_JOB_SIZE = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+_JOB_RANK = ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
+_NODE_SIZE = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE")
+_CONTAINER_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+
+
+@dataclass(frozen=True)
+class VectorUnit:
+    name: str
+    width: int  # bytes in a register
+    registers: int
+
+
+AVX512 = VectorUnit("avx512", 64, 32)
+AVX2 = VectorUnit("avx2", 32, 16)
+SSE2 = VectorUnit("sse2", 16, 16)
+NEON = VectorUnit("neon", 16, 32)
+
+_requested: int | None = None
+
+
+def set_num_threads(threads: int | None) -> None:
+    """Use `threads` threads from now on; `None` goes back to the environment's choice."""
+    global _requested
+    if threads is not None and not 1 <= operator.index(threads) <= MAX_THREADS:
+        raise ValueError(f"the number of threads must be from 1 to {MAX_THREADS}, not {threads}")
+    _requested = threads and int(threads)
+
+
+def get_num_threads() -> int:
+    """`set_num_threads`, else EINLOOM_NUM_THREADS, else OMP_NUM_THREADS, else this process's share of the cores."""
+    return _requested or _default_threads()
+
+
+def launched_ranks() -> int:
+    """The number of processes that the launcher started, known without initialising MPI."""
+    return _first_set(_JOB_SIZE) or 1
+
+
+def launched_rank() -> int:
+    return _first_set(_JOB_RANK) or 0
+
+
+def ranks_on_node() -> int:
+    return _first_set(_NODE_SIZE) or 1
+
+
+@cache
+def _default_threads() -> int:
+    return min(_first_set(("EINLOOM_NUM_THREADS", "OMP_NUM_THREADS")) or _share_of_cores(), MAX_THREADS)
+
+
+def _share_of_cores() -> int:
+    cores = os.cpu_count() or 1
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else cores
+    quota, period = _CONTAINER_QUOTA.read_text().split() if _CONTAINER_QUOTA.exists() else ("max", "")
+    if quota != "max":
+        cores = min(cores, math.ceil(int(quota) / int(period)))
+    # Ranks that the launcher bound to cores of their own keep them all; unbound ones share the node.
+    return max(1, min(allowed, cores // ranks_on_node()))
+
+
+def _first_set(names: tuple[str, ...]) -> int | None:
+    for name in names:
+        if text := os.environ.get(name, "").split(",")[0].strip():  # OpenMP lists one count per nesting level
+            if not text.isdecimal():
+                raise ValueError(f"{name} must be a whole number, not {text!r}")
+            return int(text)
+    return None

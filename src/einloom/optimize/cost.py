@@ -1,0 +1,83 @@
+"""The cost of contracting two tensors, in the time of one flop of a dense matrix product."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from einloom.storage.statistics import Support, volume
+
+# Ratios of the times of our own kernels on an AMD Zen 5, rounded to a power of two.
+NEST_FLOP = 2.0  # a flop in a generated loop nest
+DENSE_ENTRY = 32.0  # writing an entry of a dense intermediate and reading it again
+SPARSE_ENTRY = 512.0  # an entry of an operand or the result of a sparse-sparse product
+SPARSE_PAIR = 64.0  # a multiply-add in a sparse-sparse product
+FORBIDDEN = 1e12
+
+
+class Tree(NamedTuple):
+    """An operand, or the product of two trees."""
+
+    members: int  # a bit for each operand below
+    indices: frozenset[int]
+    support: Support
+    cost: float = 0.0
+    children: tuple["Tree", ...] = ()
+
+    @property
+    def sparse(self) -> bool:
+        return bool(self.support.indices)
+
+    def entries(self, extents: Sequence[int]) -> float:
+        return self.support.tuples * volume(self.indices - self.support.indices, extents)
+
+
+@dataclass(frozen=True)
+class CostModel:
+    """Rates the trees of one contraction."""
+
+    leaves: tuple[Tree, ...]
+    output: frozenset[int]
+    extents: tuple[int, ...]
+    may_densify: bool  # false for a sparse result, whose pattern must not depend on the order
+
+    def kept(self, members: int) -> frozenset[int]:
+        """The indices that are still needed once the operands `members` are multiplied."""
+        return self.output.union(*(leaf.indices for leaf in self.leaves if not leaf.members & members))
+
+    def product(self, left: Tree, right: Tree, kept: frozenset[int] | None = None) -> Tree:
+        """The cheapest way to multiply two trees, keeping each sparse intermediate sparse or making it dense."""
+        kept = self.kept(left.members | right.members) if kept is None else kept
+        ways = (self._product(a, b, kept) for a in self._forms(left) for b in self._forms(right))
+        return min(ways, key=lambda tree: tree.cost)
+
+    def _forms(self, tree: Tree) -> Iterator[Tree]:
+        yield tree
+        if tree.sparse and tree.children and self.may_densify:
+            yield tree._replace(support=Support(), cost=tree.cost + DENSE_ENTRY * volume(tree.indices, self.extents))
+
+    def _product(self, left: Tree, right: Tree, kept: frozenset[int]) -> Tree:
+        extents, involved = self.extents, left.indices | right.indices
+        indices = involved & kept
+        if left.sparse and right.sparse:  # dense tails take part entry by entry
+            a, b = (Support(tree.indices, tree.entries(extents)) for tree in (left, right))
+            joined = a.join(b, extents)
+            support = joined.project(indices, extents)
+            cost = SPARSE_PAIR * joined.tuples + SPARSE_ENTRY * (a.tuples + b.tuples + support.tuples)
+            if a.indices == b.indices:  # a merge at worst, and nothing at all on one pattern
+                cost = SPARSE_PAIR * (a.tuples + b.tuples)
+        elif left.sparse or right.sparse:  # fused into the walk over the sparse side, so no intermediate is stored
+            walked = left.support if left.sparse else right.support
+            support = walked.project(indices, extents)
+            cost = NEST_FLOP * 2 * walked.tuples * volume(involved - walked.indices, extents)
+        else:
+            support = Support()
+            cost = 2 * volume(involved, extents) + DENSE_ENTRY * volume(indices, extents)
+            if any(_spans(leaf, indices, left, right) for leaf in self.leaves):
+                cost *= FORBIDDEN
+        return Tree(left.members | right.members, indices, support, left.cost + right.cost + cost, (left, right))
+
+
+def _spans(leaf: Tree, indices: frozenset[int], left: Tree, right: Tree) -> bool:
+    """Whether a dense product would be the first to cover every position of a sparse operand that is still to come."""
+    waiting = leaf.sparse and not leaf.members & (left.members | right.members)
+    return waiting and leaf.indices <= indices and not (leaf.indices <= left.indices or leaf.indices <= right.indices)

@@ -1,0 +1,79 @@
+"""Merging nested products into one, so that the search sees all their factors."""
+
+from collections.abc import Callable, Hashable
+
+from einloom.graph.contraction import contract, is_rearrangement
+from einloom.graph.nodes import Contract, Graph, Map, Node, make_node
+from einloom.optimize.search import EXACT_UP_TO
+
+Term = tuple[Node, list[Hashable]]
+
+
+def absorb_rearrangements(graph: Graph) -> Graph:
+    """Turn transposes and modes of extent 1 into the labels of whatever consumes them."""
+
+    def absorbs(node: Node, operand: Node) -> bool:
+        return is_rearrangement(operand) and (isinstance(node.operation, Contract) or not operand.sparse)
+
+    def rule(node: Node, _: Node) -> Node:
+        if not isinstance(node.operation, Contract | Map):
+            return node
+        return _inlined(node, lambda position: absorbs(node, node.operands[position]))
+
+    return graph.rewrite(rule)
+
+
+def merge_products(graph: Graph) -> Graph:
+    """Merge as far as the search stays exact, so that the result is never rated worse than what was written."""
+
+    def rule(node: Node, old: Node) -> Node:
+        count = len(node.operands)
+
+        def merges(position: int) -> bool:
+            nonlocal count
+            inner = node.operands[position]
+            if graph.uses[old.operands[position]] > 1 or not _can_merge(node, inner):
+                return False
+            if count + len(inner.operands) - 1 > EXACT_UP_TO:
+                return False
+            count += len(inner.operands) - 1
+            return True
+
+        return _inlined(node, merges) if is_product(node) else node
+
+    return graph.rewrite(rule)
+
+
+def is_product(node: Node) -> bool:
+    return isinstance(node.operation, Contract) and node.operation.reduce == "add"
+
+
+def _can_merge(outer: Node, inner: Node) -> bool:
+    if not is_product(inner) or inner.dtype != outer.dtype:
+        return False
+    if any(inner.extents[index] != 1 for index in set(inner.output).difference(*inner.inputs)):
+        return False  # a broadcast, which a sum over it would have to count
+    # A dense result has no absent entries, whatever it was made from, so it must not thin out a sparse one.
+    return inner.sparse or not outer.sparse or not any(operand.sparse for operand in inner.operands)
+
+
+def spliced(inner: Node, labels: list[Hashable], tag: Hashable) -> list[Term]:
+    """The operands of `inner`, given `labels` for its output; its other indices get labels of their own."""
+    return [(o, [labels[i] if i < inner.ndim else (tag, i) for i in indices]) for o, indices in inner.terms]
+
+
+def _inlined(node: Node, chosen: Callable[[int], bool]) -> Node:
+    terms: list[Term] = []
+    changed = False
+    for position, (operand, indices) in enumerate(node.terms):
+        if chosen(position):
+            terms += spliced(operand, list(indices), position)
+            changed = True
+        else:
+            terms.append((operand, list(indices)))
+    if not changed:
+        return node
+    extents = dict(enumerate(node.extents))
+    if isinstance(node.operation, Contract):
+        return contract(terms, node.output, node.dtype, node.sparse, extents, node.operation.reduce)
+    return make_node(node.operation, terms, node.output, node.dtype, node.sparse, extents)

@@ -1,0 +1,65 @@
+"""Splitting each contraction into steps that the scheduler can run.
+
+A step is one operand, two dense or two sparse ones, or one sparse operand with any number of dense ones.
+"""
+
+from collections.abc import Callable, Sequence
+
+from einloom.graph.contraction import contract, without_terms
+from einloom.graph.nodes import Contract, Node
+from einloom.optimize.cost import CostModel, Tree
+from einloom.storage.statistics import Support
+
+Search = Callable[[CostModel], Tree]
+Term = tuple[Node, Sequence[int]]
+
+
+def ordered(node: Node, search: Search) -> Node:
+    if not isinstance(node.operation, Contract) or len(node.operands) == 1:
+        return node
+    if empty := without_terms(node):  # before any partial sum turns "no entries" into a 0 that NaN would spoil
+        return empty
+    accumulator = node.operation.accumulator
+
+    def presummed(term: Term, needed: frozenset[int]) -> Term:
+        """Sum the indices that nothing else needs, before any product multiplies the work."""
+        operand, indices = term
+        if all(index in needed or node.extents[index] == 1 for index in indices):
+            return term
+        kept = [index for index in indices if index in needed]
+        return contract([term], kept, accumulator, operand.sparse), kept
+
+    terms: list[Term] = []
+    for position, (operand, indices) in enumerate(node.terms):
+        needed = frozenset(node.output).union(*node.inputs[:position], *node.inputs[position + 1 :])
+        walked = operand.sparse and not needed.isdisjoint(indices)  # a walk sums its own indices as it goes
+        terms.append((operand, indices) if walked else presummed((operand, indices), needed))
+    leaves = tuple(
+        Tree(1 << n, frozenset(indices), Support(frozenset(indices), o.spec.entries) if o.sparse else Support())
+        for n, (o, indices) in enumerate(terms)
+    )
+
+    def factors(tree: Tree) -> list[Term]:
+        """The operands of the step that ends in `tree`."""
+        if not tree.children:
+            return [terms[tree.members.bit_length() - 1]]
+        left, right = sorted(tree.children, key=lambda child: not child.sparse)
+        if right.sparse:
+            return [
+                presummed(built(left), tree.indices | right.indices),
+                presummed(built(right), tree.indices | left.indices),
+            ]
+        fused = left.sparse and left.children and not all(child.sparse for child in left.children)
+        return [*(factors(left) if fused else [built(left)]), built(right)]
+
+    def built(tree: Tree) -> Term:
+        step = factors(tree)
+        if not tree.children:
+            return step[0]
+        # Sparse indices first and in the order of their operand, so that the result needs no sorting.
+        listed = dict.fromkeys(index for _, indices in step for index in indices)
+        output = [index for index in listed if index in tree.indices]
+        return contract(step, output, accumulator, tree.sparse), output
+
+    tree = search(CostModel(leaves, frozenset(node.output), node.extents, may_densify=not node.sparse))
+    return contract(factors(tree), node.output, node.dtype, node.sparse, dict(enumerate(node.extents)))

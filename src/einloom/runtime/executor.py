@@ -1,0 +1,59 @@
+"""Running one rank's steps."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from einloom.backends.cpu.binding import bind
+from einloom.distributed.redistribute import move
+from einloom.distributed.transport import Transport
+from einloom.graph.nodes import Constant, Input, Opaque, Tensor, constant_value
+from einloom.mapping.localize import Move
+from einloom.schedule.steps import Schedule
+from einloom.storage.stored import Stored
+
+
+class Executor:
+    def __init__(self, schedule: Schedule, transport: Transport | None) -> None:
+        self._slots: list[Any] = [None] * len(schedule.steps)
+        self._inputs: list[tuple[int, int]] = []
+        self._steps: list[tuple[int, Callable, tuple[int, ...], tuple[int, ...]]] = []
+        fresh = set()
+        for number, step in enumerate(schedule.steps):
+            operation = step.node.operation
+            if isinstance(operation, Input):
+                self._inputs.append((number, operation.position))
+            elif isinstance(operation, Constant):
+                self._slots[number] = constant_value(step.node).copy()
+            elif isinstance(operation, Move):
+                assert transport is not None
+                moving = partial(
+                    move, whole=operation.whole, source=operation.source, target=operation.target, transport=transport
+                )
+                self._steps.append((number, moving, step.inputs, step.releases))
+            else:
+                self._steps.append((number, bind(step), step.inputs, step.releases))
+            if step.inputs and not (isinstance(operation, Opaque) and operation.view):
+                fresh.add(number)
+        # A result shares its values with no input and no other result.
+        outputs = schedule.outputs
+        self._outputs = [(number, number in fresh and number not in outputs[:n]) for n, number in enumerate(outputs)]
+
+    def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        slots = self._slots.copy()
+        for number, position in self._inputs:
+            slots[number] = inputs[position]
+        for number, run, reads, releases in self._steps:
+            slots[number] = run(*[slots[read] for read in reads])
+            for released in releases:
+                slots[released] = None
+        return [slots[number] if fresh else copied(slots[number]) for number, fresh in self._outputs]
+
+
+def copied(tensor: Tensor) -> Tensor:
+    if isinstance(tensor, Stored):
+        own = tensor.checked()
+        return Stored(own.pattern, own.values.copy())
+    return np.array(tensor, tensor.dtype.newbyteorder("="))

@@ -1,0 +1,110 @@
+"""A fused group as one formula over buffers, for a given order of the walked tensor's modes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from einloom.graph.elementwise import is_ones
+from einloom.graph.nodes import Contract, Indices, Map, Node
+from einloom.schedule.expressions import POSITION, Access, Apply, Expr, Index, Literal, cast
+from einloom.schedule.factoring import factor
+from einloom.schedule.fusion import Group, arguments
+from einloom.schedule.indices import IndexSpace, MemoryOrders
+from einloom.schedule.patterns import Patterns
+
+# Entries of an output. Up to here a sum over a long outer index is cut into chunks that each accumulate a copy in L1.
+SMALL_OUTPUT = 4096
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A stored tensor as a buffer: its modes in the order `axes`, which for a sparse one is that of the levels."""
+
+    node: Node
+    axes: Indices
+    dtype: np.dtype
+    shape: tuple[int, ...]  # with neighbouring modes merged as the nest has them
+
+
+@dataclass(frozen=True)
+class Formula:
+    """For every value of `loops`, `target = value`, or `target = reduce(target, value)`."""
+
+    space: IndexSpace
+    operands: tuple[Operand, ...]
+    loops: tuple[Index, ...]
+    target: Access
+    value: Expr
+    reduce: str | None
+
+
+def formulate(group: Group, order: Indices, patterns: Patterns, memory: MemoryOrders) -> Formula:
+    space, root = IndexSpace(group, order, memory), group.root
+    operands: dict[Operand, int] = {}
+    computed = np.dtype(np.float32) if root.dtype == np.float16 else root.dtype
+
+    def read(reader: Node, node: Node, indices: Indices) -> Expr:
+        if node in group.variables:
+            return member(node)
+        dtype = np.dtype(np.float32) if node.dtype == np.float16 else node.dtype
+        if node.sparse:
+            axes, subscripts = tuple(map(patterns[node].modes.index, order)), space.entry
+        else:
+            axes, subscripts = space.arrangement(reader, node, indices)
+        operand = Operand(node, axes, dtype, tuple(space.extents.get(index, 0) for index in subscripts))
+        return Access(operands.setdefault(operand, len(operands)), subscripts, dtype)
+
+    @cache
+    def member(node: Node) -> Expr:
+        if isinstance(node.operation, Map):
+            terms = node.terms[node.operation.masked :]
+            values = [Literal(1, o.dtype) if is_ones(o) else read(node, o, indices) for o, indices in terms]
+            casts = tuple(map(cast, values, node.operation.types))
+            name = node.operation.function.__name__
+            return casts[0] if name == "asarray" else Apply(name, casts, node.dtype)
+        assert isinstance(node.operation, Contract)
+        dtype, own = node.operation.accumulator, space.of(node)
+        summed = [index for index in own[node.ndim :] if index is not None and index not in loops]
+        if node is not root and any(index.sparse for index in own[node.ndim :] if index is not None):
+            levels = range(1, space.levels)
+        else:
+            levels = range(len([index for index in loops if index.sparse]), space.levels if node is root else 0)
+        if not any(operand.sparse for operand in node.operands):
+            levels = range(0)
+        factors = [cast(read(node, *term), dtype) for term in arguments(node)]
+        dense = space.by_rank(index for index in summed if not index.sparse)[::-1]
+        return factor(factors, levels, dense, node.operation.reduce, dtype, space.extents, space.nodes_at)
+
+    loops = _loops(root, space)
+    value = member(root)
+    summing = any(index not in space.output for index in loops)
+    reduce = root.operation.reduce if summing and isinstance(root.operation, Contract) else None
+    stored = space.output
+    if root.sparse and not space.flat:
+        depth = sum(index.sparse for index in stored)
+        stored = (Index(POSITION, depth - 1), *stored[depth:])
+    return Formula(space, tuple(operands), loops, Access(len(operands), stored, computed), value, reduce)
+
+
+def _loops(root: Node, space: IndexSpace) -> tuple[Index, ...]:
+    """The loops around the store, outermost first."""
+    dense = [index for index in space.output if not index.sparse]
+    if dense:
+        dense.sort(key=space.by_rank(dense)[-1].__eq__)
+    if space.levels:
+        deepest = max((index.number for index in space.output if index.sparse), default=0)
+        return (*space.coordinates[: deepest + 1], *dense)
+    summed = space.by_rank(index for index in space.of(root)[root.ndim :] if index is not None)
+    size = _volume(dense, space)
+    if summed and (not dense or space.by_rank([*dense, *summed])[-1] in dense):
+        longest = max(summed[:-1] or summed, key=space.extents.__getitem__)
+        if size <= min(SMALL_OUTPUT, space.extents[longest]):
+            return (longest, *dense)
+    return tuple(dense)
+
+
+def _volume(indices: Sequence[Index], space: IndexSpace) -> int:
+    return math.prod(space.extents[index] for index in indices)

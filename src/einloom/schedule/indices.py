@@ -1,0 +1,126 @@
+"""The indices of one nest: which are levels, which dense ones merge into one, and which is best held in vectors."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from itertools import pairwise
+
+from einloom.graph.nodes import Indices, Node
+from einloom.schedule.expressions import COORDINATE, DENSE, POSITION, Index
+from einloom.schedule.fusion import Group, Variable, arguments
+from einloom.storage.statistics import Support
+
+MemoryOrders = Mapping[Node, Indices]  # a dense node's modes from slowest to fastest, where that is not C order
+
+MIN_LANES = 4  # an index shorter than this is put in vectors only if no other can be
+
+
+class IndexSpace:
+    def __init__(self, group: Group, order: Indices, memory: MemoryOrders) -> None:
+        self._group, self._memory, self.order = group, memory, order
+        root, source = group.root, group.source
+        sizes = {v: node.extents[i] for node, variables in group.variables.items() for i, v in enumerate(variables)}
+        reads = [
+            (operand, [group.variables[reader][indices[mode]] for mode in self._order_of(operand)])
+            for reader in group.variables
+            for operand, indices in arguments(reader)
+            if operand not in group.variables and not operand.sparse
+        ]
+        walked = [group.modes[mode] for mode in order]
+        # With nothing but entries and scalars to read, the values are one dense vector and there is no walk.
+        self.flat = root.sparse and set(root.output) == set(walked) and not group.by_slices
+        self.flat &= all(not variables or (o.size == 1 and set(walked).isdisjoint(variables)) for o, variables in reads)
+        self.levels = 0 if self.flat else len(order)
+        self.coordinates = tuple(Index(COORDINATE, level) for level in range(self.levels))
+        self.extents: dict[Index, int] = {index: sizes[v] for index, v in zip(self.coordinates, walked)}
+        self._indices: dict[Variable, Index] = dict(zip(walked, self.coordinates))
+        self._counts = [1.0]
+        self.entry = (Index(POSITION, self.levels - 1),)
+        if source is not None:
+            entries = Support(frozenset(order), source.spec.entries)
+            self._counts += [entries.project(order[: level + 1], source.shape).tuples for level in range(self.levels)]
+        if source is not None and self.flat:
+            self.output = self.entry = (Index(DENSE, 0),)
+            self.extents[self.entry[0]] = source.spec.entries
+            self.output_modes, self._ranks = root.output, {self.entry[0]: ()}
+            return
+
+        layouts = [[v for v in variables if v in walked or sizes[v] > 1] for _, variables in reads]
+        written = [v for v in root.output if v in walked or sizes[v] > 1]
+        if source is not None:
+            written.sort(key=lambda v: walked.index(v) if v in walked else len(walked))
+        else:  # as the first operand that has them all, so that a transposed view costs nothing
+            written = next(([v for v in own if v in written] for own in layouts if set(own) >= set(written)), written)
+        owners = {v: node for node, variables in reversed(group.variables.items()) for v in variables}
+        dense = [v for v in sizes if v not in walked and sizes[v] > 1]
+        for number, run in enumerate(_runs(dense, [*layouts, written], owners)):
+            self._indices.update(dict.fromkeys(run, Index(DENSE, number)))
+            self.extents[Index(DENSE, number)] = math.prod(sizes[v] for v in run)
+        self._ranks = self._ranked([self._merged(layout) for layout in layouts], self._merged(written))
+        if source is not None and not root.sparse:
+            written = self._vector_last(written)
+        self.output = self._merged(written)
+        # The root's modes from slowest to fastest in the output buffer. A sparse result keeps its tail in order.
+        tail = root.output if root.sparse else [*written, *root.output]
+        self.output_modes = tuple(dict.fromkeys([*(v for v in written if v in walked and root.sparse), *tail]))
+
+    def of(self, member: Node) -> list[Index | None]:
+        """Each index of `member`; None for a dense one of extent 1."""
+        return [self._indices.get(variable) for variable in self._group.variables[member]]
+
+    def nodes_at(self, level: int) -> float:
+        """The estimated number of nodes in `level`; 1 for level -1."""
+        return self._counts[level + 1]
+
+    def by_rank(self, indices: Iterable[Index]) -> list[Index]:
+        """Distinct dense indices, with the one that is best held in vectors last."""
+        return sorted(set(indices), key=self._ranks.__getitem__)
+
+    def arrangement(self, reader: Node, operand: Node, indices: Indices) -> tuple[Indices, tuple[Index, ...]]:
+        """The order of modes in which a dense operand is wanted, and its subscripts in that order."""
+        variables = [self._group.variables[reader][index] for index in indices]
+        wanted = [variables[mode] for mode in self._order_of(operand)]
+        if self.levels:  # a walk reads each row many times, which repays a transposed copy
+            wanted = self._vector_last(wanted)
+        return tuple(map(variables.index, wanted)), self._merged(wanted)
+
+    def _order_of(self, operand: Node) -> Indices:
+        return self._memory.get(operand, operand.output)
+
+    def _merged(self, variables: Iterable[Variable]) -> tuple[Index, ...]:
+        return tuple(dict.fromkeys(self._indices[v] for v in variables if v in self._indices))
+
+    def _vector_last(self, variables: list) -> list:
+        best = self.by_rank(index for index in self._merged(variables) if not index.sparse)[-1:]
+        return sorted(variables, key=lambda v: self._indices.get(v) in best)
+
+    def _ranked(self, reads: list[tuple[Index, ...]], written: tuple[Index, ...]) -> dict[Index, tuple]:
+        def rank(index: Index) -> tuple:
+            having = [own for own in reads if index in own]
+            strided = sum(own[-1] != index for own in [*having, written] if index in own)
+            if not self.levels:
+                return -strided, self.extents[index], index
+            deepest = max((i.number for own in having for i in own if i.sparse), default=-1)
+            return self.extents[index] >= MIN_LANES, deepest, -strided, index
+
+        return {index: rank(index) for index in self.extents if not index.sparse}
+
+
+def _runs(variables: list[Variable], layouts: list[list], owners: Mapping[Variable, Node]) -> list[list[Variable]]:
+    """Group variables that are neighbours, in the same order, in every buffer that has either."""
+    places: dict[Variable, dict[int, int]] = defaultdict(dict)
+    for number, layout in enumerate(layouts):
+        for position, variable in enumerate(layout):
+            places[variable][number] = position
+    following = {
+        a: b
+        for layout in layouts
+        for a, b in pairwise(layout)
+        if a in variables and b in variables and owners[a] is owners[b]
+        if {number: position + 1 for number, position in places[a].items()} == places[b]
+    }
+    runs = [[variable] for variable in variables if variable not in following.values()]
+    for run in runs:
+        while run[-1] in following:
+            run.append(following[run[-1]])
+    return runs

@@ -1,0 +1,142 @@
+"""From a fused group to a kernel: the order of the levels, and the form in which it takes each operand."""
+
+import math
+from collections.abc import Iterator
+from itertools import permutations
+
+from einloom.graph.nodes import Contract, Indices, Input, identity
+from einloom.machine.host import CACHE_LINE, VectorUnit
+from einloom.schedule.expressions import POSITION, Access, Apply, Expr, Fold
+from einloom.schedule.formula import Formula, Operand, formulate
+from einloom.schedule.fusion import Group
+from einloom.schedule.indices import MemoryOrders
+from einloom.schedule.loops import place, vector_lanes
+from einloom.schedule.patterns import Patterns
+from einloom.schedule.steps import Kernel, Packing
+
+# Nanoseconds on an AMD Zen 5, from kernels whose operands fit in its caches.
+OPERATION = 0.1  # one instruction on a scalar or a vector
+FIBRE = 2.0  # starting a loop over a fibre
+SCATTER = 0.6  # adding a vector to an output that other slices add to as well
+SORT = 8.0  # one mode of one entry, when building another layout
+EXPECTED_CALLS = 50  # over which a layout that is cached must repay its cost
+
+PACK_FROM = 12  # reads of each row, from which copying rows to cache-line boundaries pays
+
+
+def plan_kernel(group: Group, patterns: Patterns, memory: MemoryOrders, unit: VectorUnit) -> Kernel:
+    formulas = [formulate(group, order, patterns, memory) for order in _level_orders(group)]
+    formula = min(formulas, key=lambda option: _nanoseconds(option, unit) + _layout_nanoseconds(group, option))
+    space, root, source = formula.space, group.root, group.source
+    packings = tuple(_packing(number, operand, formula) for number, operand in enumerate(formula.operands))
+    nest = place(formula, unit, [packing.pitch for packing in packings])
+    written = [index for index in space.output if index.sparse]
+    depth = 0 if not root.sparse else root.ndim if space.flat else len(written)
+    rows = written == list(space.coordinates[:1]) and space.levels > 1  # one output slice for each slice of the root
+    complete = formula.reduce is None and (root.sparse or not written or rows)
+    reduce = root.operation.reduce if isinstance(root.operation, Contract) else "add"
+    return Kernel(
+        nest=nest,
+        packings=packings,
+        extents=tuple(space.extents[index] for index in nest.variable),
+        order=None if source is None else space.order,
+        dense_root=not root.sparse if rows else None,
+        needs_canonical=source is not None and (root.sparse or not _tolerates_duplicates(formula)),
+        output_modes=space.output_modes,
+        output_depth=depth,
+        fill=None if complete else identity(reduce, formula.target.dtype),
+        combine=formula.reduce if nest.root not in space.output else None,
+        seconds=_nanoseconds(formula, unit) * 1e-9,
+        flops=_flops(formula),
+        members=tuple(reversed(group.variables)),
+        reads=(*(operand.node for operand in formula.operands), *filter(None, [source])),
+    )
+
+
+def _level_orders(group: Group) -> Iterator[Indices]:
+    """A few promising orders of the walked tensor's modes; the stored one first, so that it wins ties."""
+    root, source = group.root, group.source
+    if source is None:
+        yield ()
+        return
+    mode_of = {variable: mode for mode, variable in group.modes.items()}
+    kept = [mode_of[index] for index in root.output if index in mode_of]
+    by_extent = sorted(source.output, key=source.shape.__getitem__)
+    if root.sparse:  # the result's pattern is the first levels
+        fronts = [kept]
+    elif group.by_slices:
+        fronts = [[0]]
+    else:
+        fronts = [[], sorted(kept), *([[]] if kept else [[mode] for mode in source.output])]
+    orders = [tuple(dict.fromkeys([*front, *rest])) for front in fronts for rest in (source.output, by_extent)]
+    if source.ndim <= 3:
+        orders += [order for order in permutations(source.output) if list(order[: len(fronts[0])]) == fronts[0]]
+    yield from dict.fromkeys(orders)
+
+
+def _points(expr: Expr, formula: Formula, lanes: int = 1) -> float:
+    """How many scalars, or vectors of `lanes`, `expr` is computed for when nothing is repeated."""
+    space = formula.space
+    return space.nodes_at(expr.depth) * math.ceil(math.prod(space.extents[index] for index in expr.dense) / lanes)
+
+
+def _flops(formula: Formula) -> float:
+    parts = set(formula.value.parts())
+    applied = sum(_points(p, formula) for p in parts if isinstance(p, Apply) and p.function not in ("cast", "where"))
+    folded = sum(_points(part.body, formula) for part in parts if isinstance(part, Fold))
+    return applied + folded + (_points(formula.value, formula) if formula.reduce else 0)
+
+
+def _nanoseconds(formula: Formula, unit: VectorUnit) -> float:
+    space, lanes = formula.space, vector_lanes(formula, unit)
+    parts = set(formula.value.parts())
+    weights = {"exp": 16, "log": 24, "divide": 8, "sqrt": 8}
+    total = sum(_points(p, formula, lanes) * (weights.get(p.function, 1) if isinstance(p, Apply) else 2) for p in parts)
+    stores = _points(Access(0, formula.loops, formula.target.dtype), formula, lanes)
+    fibres = sum(map(space.nodes_at, range(space.levels - 1)))
+    entries = space.nodes_at(space.levels - 1)
+    return OPERATION * (total + 2 * entries) + FIBRE * fibres + (SCATTER if formula.reduce else 3 * OPERATION) * stores
+
+
+def _layout_nanoseconds(group: Group, formula: Formula) -> float:
+    source = group.source
+    if source is None or formula.space.order == source.output:
+        return 0.0
+    cached = isinstance(source.operation, Input) and not source.operation.borrowed
+    return SORT * source.ndim * source.spec.entries / (EXPECTED_CALLS if cached else 1)
+
+
+def _packing(number: int, operand: Operand, formula: Formula) -> Packing:
+    """Rows that a walk reads many times are worth a copy that starts each on a cache line."""
+    space = formula.space
+    access = next(part for part in formula.value.parts() if isinstance(part, Access) and part.buffer == number)
+    if access.depth < 1 or not access.dense or access.indices[-1].sparse:
+        return Packing(operand.axes, operand.dtype)
+    width = space.extents[access.indices[-1]]
+    line = CACHE_LINE // operand.dtype.itemsize
+    pitch = min(-(-width // line) * line, 1 << (width - 1).bit_length())
+    if _points(access, formula) < PACK_FROM * operand.node.size:
+        return Packing(operand.axes, operand.dtype)
+    return Packing(operand.axes, operand.dtype, width, pitch)
+
+
+def _tolerates_duplicates(formula: Formula) -> bool:
+    """Whether every pass over the entries is a sum that is linear in their values."""
+    leaf = formula.space.levels - 1
+
+    def is_entry(expr: Expr) -> bool:
+        return isinstance(expr, Access) and any(index.kind == POSITION for index in expr.indices)
+
+    def linear(expr: Expr) -> bool:
+        if isinstance(expr, Fold):
+            return expr.reduce == "add" and linear(expr.body)
+        if not isinstance(expr, Apply):
+            return is_entry(expr)
+        varying = [a for a in expr.arguments if a.depth == leaf and any(map(is_entry, a.parts()))]
+        allowed = {"multiply": expr.arguments, "divide": expr.arguments[:1], "negative": expr.arguments}
+        return len(varying) == 1 and varying[0] in allowed.get(expr.function, ()) and linear(varying[0])
+
+    passes = [part for part in formula.value.parts() if isinstance(part, Fold) and part.index.sparse]
+    if len([index for index in formula.loops if index.sparse]) > leaf:
+        return formula.reduce == "add" and linear(formula.value) and all(map(linear, passes))
+    return all(map(linear, passes))

@@ -1,0 +1,84 @@
+"""A loop nest, as the back ends print it. It holds no size that varies between calls, so equal nests share a kernel."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from einloom.schedule.expressions import Access, Expr, Index
+
+
+class Buffer(NamedTuple):
+    """An array in C order. An extent that is an Index is that index's, known when the kernel runs."""
+
+    dtype: np.dtype
+    shape: tuple[int | Index, ...]
+    lanes: int = 0  # for a temporary: its last mode is padded to vectors of this many lanes, so it needs no masks
+    tiled: bool = False  # the last mode holds the current tile of its index, not all of it
+
+
+@dataclass(frozen=True)
+class Declare:
+    """Start a temporary's life, with every entry `fill` if that is given."""
+
+    buffer: int
+    fill: float | None = None
+
+
+@dataclass(frozen=True)
+class Assign:
+    """`target = value`, or `target = reduce(target, value)`, for the whole current tile of `along` if that is given."""
+
+    target: Access
+    value: Expr  # without Fold
+    reduce: str | None
+    along: Index | None
+
+
+@dataclass(frozen=True)
+class Walk:
+    """Visit a fibre of `level`. Consecutive nodes take turns among `bodies`, and leftover nodes use the first."""
+
+    level: int
+    bodies: tuple["Block", ...]
+
+
+@dataclass(frozen=True)
+class Loop:
+    index: Index
+    body: "Block"
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """Cover `index` with tiles of up to `vectors` vectors of `lanes` lanes each."""
+
+    index: Index
+    lanes: int
+    vectors: int
+    body: "Block"
+
+
+Statement = Declare | Assign | Walk | Loop | Tiles
+Block = tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
+class Nest:
+    """Buffers are the operands, then the output, then temporaries. The loop over `root` is cut into chunks."""
+
+    body: Block
+    buffers: tuple[Buffer, ...]
+    operands: int
+    levels: int
+    root: Index | None
+    fixed: tuple[tuple[Index, int], ...]  # extents that are part of the code
+    variable: tuple[Index, ...]  # indices whose extents are arguments
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.body, self.buffers, self.fixed))
+
+    def __hash__(self) -> int:
+        return self._hash

@@ -1,0 +1,59 @@
+"""One rank's work as a list of steps, which say what to do and leave how to a back end."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from einloom.graph.nodes import Indices, Node
+from einloom.schedule.nest import Nest
+
+
+class Packing(NamedTuple):
+    """How a kernel wants an operand: modes in the order `axes`, contiguous, of type `dtype`."""
+
+    axes: Indices
+    dtype: np.dtype
+    width: int = 0  # entries in a row, if rows are to start on cache lines
+    pitch: int = 0  # and from one row to the next
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A nest and how to call it."""
+
+    nest: Nest
+    packings: tuple[Packing, ...]
+    extents: tuple[int, ...]  # of `nest.variable`
+    order: Indices | None  # the modes of the walked tensor, level by level
+    dense_root: bool | None  # whether the root level must list every slice, or only occupied ones; None for either
+    needs_canonical: bool  # whether duplicate or unsorted entries would change the result
+    output_modes: Indices  # the result's modes, from slowest to fastest in the output buffer
+    output_depth: int  # levels of the walked pattern that a sparse result keeps; 0 for a dense result
+    fill: float | None  # what the output must hold at the start, if the nest does not write all of it
+    combine: str | None  # how to combine the copies of the output, if different chunks write to the same entries
+    seconds: float  # on one thread, by the model
+    flops: float
+    members: tuple[Node, ...]  # the nodes that it computes, producers first
+    reads: tuple[Node, ...]  # the nest's operands, then the walked tensor if there is one
+
+
+@dataclass(frozen=True)
+class Step:
+    node: Node
+    inputs: tuple[int, ...]  # earlier steps
+    kernel: Kernel | None  # None where the node's operation says it all
+    releases: tuple[int, ...] = ()  # results that no later step reads
+    work_bytes: int = 0  # while it runs, beside its inputs and its result
+    kept_bytes: int = 0  # further layouts of sparse inputs, which stay
+
+    @property
+    def flops(self) -> float:
+        return self.node.flops if self.kernel is None else self.kernel.flops
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: tuple[Step, ...]
+    outputs: tuple[int, ...]
+    peak_bytes: int

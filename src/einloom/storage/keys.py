@@ -1,0 +1,52 @@
+"""Coordinate tuples as single integers that sort the same way."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+_KEY_LIMIT = 2**63
+
+
+def linear_keys(columns: Iterable[np.ndarray], extents: Sequence[int], count: int) -> tuple[np.ndarray, int]:
+    """One key for each of `count` tuples, and a bound on the keys.
+
+    Modes are multiplied out while that fits in 63 bits, and relabelled to the tuples that occur when it does not.
+    """
+    keys, bound = np.zeros(count, np.int64), 1
+    for column, extent in zip(columns, extents):
+        if bound * extent >= _KEY_LIMIT:
+            keys, bound = relabel(keys, bound)
+        if bound * extent >= _KEY_LIMIT:
+            column, extent = relabel(column.astype(np.int64), extent)
+        keys *= extent
+        keys += column
+        bound *= extent
+    return keys, bound
+
+
+def relabel(keys: np.ndarray, bound: int) -> tuple[np.ndarray, int]:
+    """Number the distinct keys 0, 1, ... in increasing order; also gives how many there are."""
+    order = stable_order(keys, bound)
+    first = run_starts(keys[order])
+    labels = np.empty(len(keys), np.int64)
+    labels[order] = np.cumsum(first) - 1
+    return labels, int(np.count_nonzero(first))
+
+
+def stable_order(keys: np.ndarray, bound: int) -> np.ndarray:
+    """The permutation that sorts `keys` and keeps equal ones in their order."""
+    bits = len(keys).bit_length()
+    if bound << bits >= _KEY_LIMIT:
+        return np.argsort(keys, kind="stable")
+    packed = keys << bits  # a key and its position in one word: NumPy's vectorised sort is several times its argsort
+    packed |= np.arange(len(keys))
+    packed.sort()
+    packed &= (1 << bits) - 1
+    return packed
+
+
+def run_starts(values: np.ndarray) -> np.ndarray:
+    """True where a value differs from the one before it."""
+    first = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=first[1:])
+    return first
