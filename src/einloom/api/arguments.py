@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
 from einloom.api.operands import Reader, reader_of
+from einloom.graph.tracer import Tracer, lift
 
 _readers: dict[type, Reader | None] = {}
 _NAMES = [f"operand {position}" for position in range(64)]
@@ -30,8 +31,14 @@ def flatten(arguments: Iterable, key: list[Hashable], data: list) -> None:
         elif isinstance(argument, dict):
             key.append((kind, tuple(argument)))
             flatten(argument.values(), key, data)
+        elif kind is slice:
+            key.append((kind, argument.start, argument.stop, argument.step))
+        elif isinstance(argument, Hashable):
+            key.append((kind, argument))
         else:
-            key.append((kind, (argument.start, argument.stop, argument.step) if kind is slice else argument))
+            if isinstance(argument, Tracer):
+                lift(argument)  # which says that its trace has ended
+            raise TypeError(f"an argument must be a tensor, a container of them or hashable, not a {kind.__name__}")
 
 
 def rebuild(value: Any, replace: Callable[[Any], Any]) -> Any:

@@ -32,7 +32,9 @@ def moved_bytes(spec: Spec, source: Placements, target: Placements, grid: Grid) 
         blocks = zip(pairwise(cuts(rows, ranks)), pairwise(cuts(columns, ranks)))
         staying = sum((b - a) * (d - c) for (a, b), (c, d) in blocks)
         return nbytes - nbytes * staying // (rows * columns)
-    return nbytes * (ranks - 1) * (2 if isinstance(old, Partial) and isinstance(new, Replicated) else 1)
+    if isinstance(old, Partial) and isinstance(new, Replicated):  # in two rounds, but a scalar goes from all to all
+        return nbytes * (ranks - 1) * (2 if spec.shape else ranks)
+    return nbytes * (ranks - 1)
 
 
 def move_seconds(spec: Spec, source: Placements, target: Placements, grid: Grid, machine: Machine) -> float:

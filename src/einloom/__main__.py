@@ -1,0 +1,3 @@
+from einloom.cli.main import main
+
+main()

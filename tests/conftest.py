@@ -1,0 +1,27 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import einloom as el
+
+# Seeded and quick by default; `pytest --hypothesis-profile long` searches further, from a new seed each time.
+_common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("quick", max_examples=300, derandomize=True, **_common)
+settings.register_profile("long", max_examples=5000, **_common)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def data():
+    if "EINLOOM_TEST_DATA" not in os.environ:
+        pytest.skip("EINLOOM_TEST_DATA does not name the folder of real data")
+    return Path(os.environ["EINLOOM_TEST_DATA"])
+
+
+@pytest.fixture
+def threads():
+    """`el.set_num_threads`, undone after the test."""
+    yield el.set_num_threads
+    el.set_num_threads(None)
