@@ -68,8 +68,11 @@ def write(stream: BufferedIOBase, content: Entries | np.ndarray) -> None:
         row = content.coords[0]
         column = content.coords[1] if len(content.shape) == 2 else np.zeros_like(row)
         matrix = scipy.sparse.coo_array((values, (row, column)), shape=shape)
-    else:
+    elif values.size:
         matrix = values.reshape(shape)
+    else:  # SciPy 1.15 never returns from writing an array without rows
+        stream.write(f"%%MatrixMarket matrix array real general\n% {stamp}\n{shape[0]} {shape[1]}\n".encode())
+        return
     scipy.io.mmwrite(cast(BinaryIO, stream), matrix, comment=f" {stamp}", symmetry="general")
 
 
