@@ -86,7 +86,7 @@ def assert_matches(result, expected):
 @contextlib.contextmanager
 def always_threaded(threads=3):
     """Cut even the smallest work into chunks for several threads."""
-    el.set_num_threads(threads)
+    el.set_num_threads(threads)  # a number that no other test uses, since launches are remembered for each
     try:
         with mock.patch.multiple(chunks, THREAD_SECONDS=1e-12, CHUNK_SECONDS=1e-12, CHUNKS_PER_THREAD=2):
             yield

@@ -66,7 +66,8 @@ def is_sparse(value):
 def test_any_einsum_equals_numpys(case, sparse, threaded):
     subscripts, operands, arrays = case
     with always_threaded() if threaded else nullcontext():
-        result = el.einsum(subscripts, *operands, sparse=sparse)
+        result, repeated = (el.einsum(subscripts, *operands, sparse=sparse) for _ in range(2))
+    np.testing.assert_array_equal(dense(repeated), dense(result), strict=True)
     assert_matches(result, numpy_einsum(subscripts, *arrays))
     if sparse is not None and np.ndim(dense(result)):
         assert is_sparse(result) == sparse

@@ -1,12 +1,14 @@
 """A plan made ready to run on the caller's operands."""
 
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 from einloom.api.arguments import flatten, rebuild
 from einloom.api.operands import Signature
 from einloom.api.results import wrapper
 from einloom.api.tracing import Slot, Trace
+from einloom.backends.cpu.runner import KernelRunner
 from einloom.distributed.mpi import world
 from einloom.runtime.executor import Executor
 from einloom.runtime.plan import Plan
@@ -32,6 +34,13 @@ class Call:
         if fits := [Signature(*signature) for signature in key] == self._signatures[given:]:
             data[:] = extended
         return fits
+
+    def single_kernel(self) -> tuple[KernelRunner, list, Callable] | None:
+        """As `Executor.single_kernel`, with what wraps the result, if the arguments are all that the call needs."""
+        single = self._execute.single_kernel()
+        if single is None or self._transport or self.captured or type(self._layout) is not Slot:
+            return None
+        return *single, self._wrappers[0]
 
     def __call__(self, data: list) -> Any:
         transport = self._transport

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from einloom.api.call import Call
 from einloom.api.operands import Held, is_sparse
 from einloom.api.program import Program
+from einloom.api.shortcuts import Shortcuts
 from einloom.graph.operators import as_operand
 from einloom.graph.spec import checked_dtype
 from einloom.graph.subscripts import split_interleaved
@@ -28,6 +30,11 @@ def _operate(operation: str, *arguments: Any) -> Any:
 
 
 _operations = Program(_operate)
+_plain_einsums = Shortcuts()
+
+
+def _prepare_einsum(arguments: tuple) -> tuple[Call, list]:
+    return _operations.prepared(_as_operation(arguments, None, None, None))
 
 
 class Eager(Held):
@@ -54,6 +61,8 @@ def einsum(*arguments: Any, out: Any = None, dtype: DTypeLike | None = None, spa
     array([3., 4.])
     """
     if out is None:
+        if dtype is None and sparse is None and CAPTURE.get() is None:
+            return _plain_einsums.run(arguments, _prepare_einsum)
         return _operations(*_as_operation(arguments, dtype, None, sparse))
     if not isinstance(out, np.ndarray) or sparse or CAPTURE.get() is not None:
         raise TypeError("out= must be a NumPy array, for a dense result outside a program")

@@ -104,6 +104,11 @@ def is_sparse(operand: Any) -> bool:
     )
 
 
+def is_compressed_matrix(operand: Any) -> bool:
+    """Whether `operand` is of one of SciPy's CSR and CSC classes."""
+    return reader_of(type(operand)) is _read_scipy and operand.format in ("csr", "csc")
+
+
 def _is_a(kind: type, module: str, name: str) -> bool:
     """Without importing `module`: if it is not loaded, nothing is one of its classes."""
     return issubclass(kind, getattr(sys.modules.get(module), name, ()))
@@ -118,7 +123,9 @@ def _read_scipy(matrix: Any, name: str) -> tuple[tuple, Stored]:
     shape, layout = matrix.shape, matrix.format
     if layout in ("csr", "csc") and len(shape) == 2:
         shape = shape if layout == "csr" else shape[::-1]
-        tensor: Stored = _borrow(shape, matrix.indptr, matrix.indices, matrix.data, name)
+        tensor: Stored = _borrow(
+            shape, np.asarray(matrix.indptr), np.asarray(matrix.indices), np.asarray(matrix.data), name
+        )
         return ("scipy", shape, tensor.values.dtype, bucket(len(tensor.values)), layout == "csc"), tensor
     if layout == "bsr":  # SciPy's conversion trusts the indices
         rows, columns = (extent // block for extent, block in zip(shape, matrix.blocksize))

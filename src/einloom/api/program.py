@@ -9,6 +9,7 @@ from typing import Any, overload
 from einloom.api.arguments import flatten, is_operand, leaves, rebuild
 from einloom.api.call import Call
 from einloom.api.operands import Held
+from einloom.api.shortcuts import Shortcuts
 from einloom.api.tracing import Trace, trace
 from einloom.distributed.mpi import world
 from einloom.graph.nodes import Input
@@ -30,6 +31,7 @@ class Program:
         functools.update_wrapper(self, function)
         self._function, self._reorder, self._memory_limit = function, reorder, memory_limit
         self._calls: PlanCache[Call] = PlanCache()
+        self._shortcuts = Shortcuts()
 
     def __get__(self, instance: object, _: type | None = None) -> Any:
         return self if instance is None else functools.partial(self, instance)
@@ -37,19 +39,26 @@ class Program:
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         if CAPTURE.get() is not None:  # inside another program, this one is part of it
             return self._function(*arguments, **options)
+        if not options:
+            return self._shortcuts.run(arguments, self.prepared)
+        call, data = self.prepared(arguments, options)
+        return call(data)
+
+    def prepared(self, arguments: tuple, options: dict | None = None) -> tuple[Call, list]:
+        """The call for these arguments, from the cache if it is there, and its data."""
         key: list = [get_num_threads()]
         data: list = []
         try:
             flatten((*arguments, options) if options else arguments, key, data)
             call = self._calls.get(hashable := tuple(key))
             if call is None or (call.captured and not call.add_captured(data)):
-                call = self._calls.add(hashable, self._prepare(arguments, options))
+                call = self._calls.add(hashable, self._new_call(arguments, options or {}))
                 call.add_captured(data)
         except Exception as error:
             if any(isinstance(value, Held) and value._distributed for value in leaves((arguments, options))):
                 world().agree(error)  # the others are about to agree on the call
             raise
-        return call(data)
+        return call, data
 
     def plan(
         self,
@@ -108,7 +117,7 @@ class Program:
             ranks, (threads, memory) = world().ranks, world().resources
         return Setting(self._reorder, ranks, threads, memory if limit is None else int(limit), strict=limit is not None)
 
-    def _prepare(self, arguments: tuple, options: dict) -> Call:
+    def _new_call(self, arguments: tuple, options: dict) -> Call:
         traced = trace(self._function, arguments, options)
         _refuse_stand_ins((arguments, options, traced.captured))
         return Call(traced, make_plan(traced.graph, _present(traced), self._setting(traced)))

@@ -47,8 +47,8 @@ def _csr_attributes() -> tuple[type, dict]:
 
 def to_csr(tensor: Stored, copy: bool) -> Any:
     pointers, columns = tensor.pattern.csr()
-    index = index_type(max(len(columns), *tensor.shape))
-    if copy or pointers.dtype != columns.dtype or pointers.itemsize < index.itemsize:
+    if copy or pointers.dtype is not columns.dtype or (pointers.itemsize < 8 and max(tensor.shape) >= 2**31):
+        index = index_type(max(len(columns), *tensor.shape))
         pointers, columns = pointers.astype(index), columns.astype(index)
     # Filled in directly, since the constructor's checks alone take longer than a small call may.
     kind, attributes = _csr_attributes()

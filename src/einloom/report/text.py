@@ -8,7 +8,7 @@ from einloom.machine.memory import format_bytes
 from einloom.mapping.mapper import Mapping, produced
 from einloom.schedule.expressions import Access, Apply, Expr, Literal
 from einloom.schedule.fusion import is_matrix_product
-from einloom.schedule.nest import Assign, Block, Declare, Loop, Tiles
+from einloom.schedule.nest import Assign, Block, Declare, Loop, Prefetch, Tiles
 from einloom.schedule.steps import Kernel, Schedule
 
 _SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
@@ -120,6 +120,8 @@ def _block(statements: Block, buffers: list[str]) -> Iterator[str]:
         elif isinstance(statement, Assign):
             sign = "" if statement.reduce is None else _SIGNS.get(statement.reduce, statement.reduce)
             yield f"{show(statement.target)} {sign}= {show(statement.value)}"
+        elif isinstance(statement, Prefetch):
+            yield f"prefetch {show(statement.access)}"
         else:
             if isinstance(statement, Tiles):
                 head, body = (
@@ -129,7 +131,7 @@ def _block(statements: Block, buffers: list[str]) -> Iterator[str]:
             elif isinstance(statement, Loop):
                 head, body = f"for {statement.index}:", statement.body
             else:
-                turns = f", {len(statement.bodies)} at a time" * (len(statement.bodies) > 1)
+                turns = f", {n} at a time" if (n := statement.lanes or len(statement.bodies)) > 1 else ""
                 head, body = (
                     f"for p{statement.level}, i{statement.level} in level {statement.level}{turns}:",
                     statement.bodies[0],

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from einloom.backends.cpu.binding import bind
+from einloom.backends.cpu.runner import KernelRunner
 from einloom.distributed.redistribute import move
 from einloom.distributed.transport import Transport
 from einloom.graph.nodes import Constant, Input, Opaque, Tensor, constant_value
@@ -40,6 +41,14 @@ class Executor:
         # A result shares its values with no input and no other result.
         outputs = schedule.outputs
         self._outputs = [(number, number in fresh and number not in outputs[:n]) for n, number in enumerate(outputs)]
+
+    def single_kernel(self) -> tuple[KernelRunner, list] | None:
+        """If there is one step and it is a kernel: its runner, and each input's position or each constant's value."""
+        if len(self._steps) != 1 or not isinstance(runner := self._steps[0][1], KernelRunner):
+            return None
+        if self._outputs != [(self._steps[0][0], True)]:
+            return None
+        return runner, [dict(self._inputs).get(read, self._slots[read]) for read in self._steps[0][2]]
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         slots = self._slots.copy()

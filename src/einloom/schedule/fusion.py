@@ -130,6 +130,8 @@ def _join_slices(group: Group, node: Node, variables: list[Variable], patterns: 
         leading = [v for v in root.output if v in group.modes.values()][:1] if root.sparse else []
         if group.source is not source or group.modes[0] != variables[kept[0]] or leading not in ([], [group.modes[0]]):
             return False
+        if len(set(variables) & set(group.modes.values())) > 1:  # as in A * (A @ W), where the result is sampled
+            return False
         for index, mode in modes.items():
             variables[index] = group.modes[mode]
     group.by_slices = True

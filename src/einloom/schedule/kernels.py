@@ -10,6 +10,7 @@ from einloom.schedule.expressions import POSITION, Access, Apply, Expr, Fold
 from einloom.schedule.formula import Formula, Operand, formulate
 from einloom.schedule.fusion import Group
 from einloom.schedule.indices import MemoryOrders
+from einloom.schedule.leaves import panel_vectors
 from einloom.schedule.loops import place, vector_lanes
 from einloom.schedule.patterns import Patterns
 from einloom.schedule.steps import Kernel, Packing
@@ -29,7 +30,10 @@ def plan_kernel(group: Group, patterns: Patterns, memory: MemoryOrders, unit: Ve
     formula = min(formulas, key=lambda option: _nanoseconds(option, unit) + _layout_nanoseconds(group, option))
     space, root, source = formula.space, group.root, group.source
     packings = tuple(_packing(number, operand, formula) for number, operand in enumerate(formula.operands))
-    nest = place(formula, unit, [packing.pitch for packing in packings])
+    panel = panel_vectors(formula, unit.width) if any(packing.pitch for packing in packings) else None
+    if panel:  # an odd number of cache lines from row to row spreads a panel over all sets of the cache
+        packings = tuple(p._replace(pitch=p.pitch and p.pitch | CACHE_LINE // p.dtype.itemsize) for p in packings)
+    nest = place(formula, unit, [packing.pitch for packing in packings], panel)
     written = [index for index in space.output if index.sparse]
     depth = 0 if not root.sparse else root.ndim if space.flat else len(written)
     rows = written == list(space.coordinates[:1]) and space.levels > 1  # one output slice for each slice of the root

@@ -10,11 +10,11 @@ from einloom.graph.nodes import identity
 from einloom.machine.host import VectorUnit
 from einloom.schedule.expressions import Access, Apply, Expr, Fold, Index
 from einloom.schedule.formula import Formula
-from einloom.schedule.nest import Assign, Buffer, Declare, Loop, Nest, Statement, Tiles, Walk
+from einloom.schedule.leaves import chain_count, is_worth_prefetching, leaf_walk
+from einloom.schedule.nest import Assign, Block, Buffer, Declare, Loop, Nest, Prefetch, Statement, Tiles, Walk
 
 SPARE_REGISTERS = 6  # left for operands and masks while a tile of accumulators is live
 STREAM_VECTORS = 4  # in a tile of an index whose extent is not part of the code
-CHAINS = 4  # independent sums that keep the multiply-add units busy while each waits for its last result
 MAX_TEMPORARY = 1 << 20  # entries; a larger value is recomputed instead of hoisted
 
 
@@ -34,13 +34,13 @@ def vector_lanes(formula: Formula, unit: VectorUnit) -> int:
     return unit.width // max(dtype.itemsize // (1 + (dtype.kind == "c")) for dtype in dtypes)
 
 
-def place(formula: Formula, unit: VectorUnit, pitches: Sequence[int | None]) -> Nest:
-    """`pitches` has the padded length of each operand's rows, where they are padded."""
-    return _Placer(formula, unit, pitches).nest()
+def place(formula: Formula, unit: VectorUnit, pitches: Sequence[int], panel: int | None) -> Nest:
+    """`pitches` has the padded length of each operand's rows, or 0; `panel` is from `panel_vectors`."""
+    return _Placer(formula, unit, pitches, panel).nest()
 
 
 class _Placer:
-    def __init__(self, formula: Formula, unit: VectorUnit, pitches: Sequence[int | None]) -> None:
+    def __init__(self, formula: Formula, unit: VectorUnit, pitches: Sequence[int], panel: int | None) -> None:
         self.formula, self.space = formula, formula.space
         self.lanes = vector_lanes(formula, unit)
         complex_ = any(part.dtype.kind == "c" for part in formula.value.parts())
@@ -51,11 +51,16 @@ class _Placer:
         self.buffers = [self._buffer(accesses[number], pitch) for number, pitch in enumerate(pitches)]
         self.buffers.append(self._buffer(formula.target, None))
         self.scopes = [Scope()]
+        self.prefetched: set[int] = set()
+        self.panel = panel
+        self.budget = panel or self.budget
 
     def nest(self) -> Nest:
         formula = self.formula
         sparse = [index for index in formula.loops if index.sparse]
-        with self._loops(sparse), self._loops(formula.loops[len(sparse) :], formula.value):
+        dense = formula.loops[len(sparse) :]
+        outer, inner = (dense, ()) if self.panel else ((), dense)
+        with self._loops(outer, formula.value), self._loops(sparse), self._loops(inner, formula.value):
             self._assign(formula.target, self._value(formula.value), formula.reduce)
         return Nest(
             body=tuple(self.scopes[0].statements),
@@ -145,18 +150,21 @@ class _Placer:
             with self._loops([fold.index], fold if vector else None):
                 self._assign(total, self._value(fold.body), fold.reduce)
             return total
-        vectors = self._tile(total.indices[0])[1] if total.indices else 1
-        simple = fold.index.number == self.space.levels - 1 and not any(isinstance(p, Fold) for p in fold.body.parts())
-        totals = [total, *(self._temporary(fold, [], start) for _ in range(CHAINS // vectors - 1 if simple else 0))]
+        chains = chain_count(fold, self._tile(total.indices[0])[1], self.formula) if total.indices else 1
+        totals = [total, *(self._temporary(fold, [], start) for _ in range(chains - 1))]
         bodies = []
         for chain in totals:
             self.scopes.append(Scope(fold.index))
             self._assign(chain, self._value(fold.body), fold.reduce)
             bodies.append(tuple(self.scopes.pop().statements))
-        self.scopes[-1].statements.append(Walk(fold.index.number, tuple(bodies)))
+        self.scopes[-1].statements.append(self._walk(fold.index.number, bodies))
         if others := totals[1:]:
             self._assign(total, reduce(lambda a, b: Apply(fold.reduce, (a, b), fold.dtype), others), fold.reduce)  # type: ignore[arg-type, return-value]
         return total
+
+    def _walk(self, level: int, bodies: list[Block]) -> Walk:
+        plain = len(bodies) > 1 or level < self.space.levels - 1
+        return Walk(level, tuple(bodies)) if plain else leaf_walk(level, bodies[0], self.formula)
 
     def _temporary(self, expr: Expr, indices: list[Index], fill: float | None = None) -> Access:
         shape = [self.fixed[index] for index in indices]
@@ -171,6 +179,11 @@ class _Placer:
 
     def _assign(self, target: Access, value: Expr, operation: str | None) -> None:
         along = self._open_vector(target) or self._open_vector(value)
+        for access in (part for part in value.parts() if isinstance(part, Access) and part.indices[-1:] == (along,)):
+            vectors = self._tile(access.indices[-1])[1]
+            if access.buffer not in self.prefetched and is_worth_prefetching(access, vectors, self.formula):
+                self.prefetched.add(access.buffer)
+                self.scopes[-1].statements.append(Prefetch(access))
         self.scopes[-1].statements.append(Assign(target, value, operation, along))
 
     @contextmanager
@@ -181,7 +194,7 @@ class _Placer:
         yield
         for index in reversed(indices):
             block = tuple(self.scopes.pop().statements)
-            statement: Statement = Walk(index.number, (block,)) if index.sparse else Loop(index, block)
+            statement: Statement = self._walk(index.number, [block]) if index.sparse else Loop(index, block)
             self.scopes[-1].statements.append(Tiles(index, *self._tile(index), block) if index == vector else statement)
 
     def _vector_index(self, indices: Sequence[Index], body: Expr) -> Index | None:

@@ -42,6 +42,15 @@ class Walk:
 
     level: int
     bodies: tuple["Block", ...]
+    lanes: int = 0  # entries to take at once, with the body's scalars in the lanes of a vector
+    overrun: bool = False  # the body only sums, so the last group may run past the fibre's end and drop those lanes
+
+
+@dataclass(frozen=True)
+class Prefetch:
+    """Ask for the current tile of the row that `access` will read a few entries from now."""
+
+    access: Access
 
 
 @dataclass(frozen=True)
@@ -60,7 +69,7 @@ class Tiles:
     body: "Block"
 
 
-Statement = Declare | Assign | Walk | Loop | Tiles
+Statement = Declare | Assign | Prefetch | Walk | Loop | Tiles
 Block = tuple[Statement, ...]
 
 

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,12 +68,23 @@ def accumulate(reduce: str, total: Any, term: Any) -> Number:
     return apply(reduce, total, term)
 
 
-def across_lanes(reduce: str, vector: Number) -> Number:
-    """Reduce the lanes pairwise, in a fixed order."""
-    while (half := vector.lanes // 2) > 0:
-        low, high = (each(operator.methodcaller("shuffle", range(at, at + half)), vector) for at in (0, half))
-        vector = apply(reduce, low, high)
-    return each(lambda part: part.lane(0), vector)
+def across_lanes(reduce: str, vectors: list[Any]) -> Number:
+    """One lane for each of 1, 2, 4, ... vectors: its lanes reduced pairwise, in an order that is always the same."""
+    width = vectors[0].lanes  # that each of the original vectors still takes up
+    while width > 1 or len(vectors) > 1:
+        pairs = [vectors[n : n + 2] for n in range(0, len(vectors), 2)]
+        lanes = range(vectors[0].lanes * len(pairs[0]))
+
+        def picked(pair: list[Any], picks: Sequence[int]) -> Number:
+            return each(lambda first, *second: first.shuffle(picks, *second), *pair)
+
+        if width == 1:
+            vectors = [picked(pair, lanes) for pair in pairs]
+        else:
+            width //= 2
+            halves = [[lane for lane in lanes if lane // width % 2 == half] for half in (0, 1)]
+            vectors = [apply(reduce, *(picked(pair, half) for half in halves)) for pair in pairs]
+    return vectors[0]
 
 
 def _extreme(compare: Callable) -> Callable:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from einloom.backends.cpu.arithmetic import Complex, Number, each, real_type
+from einloom.backends.cpu.arithmetic import Complex, Number, each, literal, real_type
 from einloom.backends.cpu.builder import BOOL, BYTE, WORD, Code, Value, llvm_type, mangled
 
 DATA_OFFSET = object.__basicsize__  # NumPy's ABI puts an array's data pointer right after Python's object header
@@ -59,7 +59,7 @@ class Array:
             return self._number(
                 [self.code.call(self.stored, lanes, name, [at, *rest]) for at in self._strided(offset, lanes, stride)]
             )
-        narrow = _narrowed(lanes, active)
+        narrow = narrowed(lanes, active)
         wide, pointer = narrow * self.parts, f"ptr {self.address(offset)}"
         if isinstance(active, int) and active >= narrow:
             data = self.code.emit(
@@ -86,7 +86,7 @@ class Array:
             for part, at in zip(parts, self._strided(offset, lanes, stride)):
                 self.code.call(None, 0, name, [str(part), at, self._alignment, str(self.mask(lanes, active))])
             return
-        narrow, data, pointer = _narrowed(lanes, active), parts[0], f"ptr {self.address(offset)}"
+        narrow, data, pointer = narrowed(lanes, active), parts[0], f"ptr {self.address(offset)}"
         if narrow < lanes or self.parts == 2:
             data = data.shuffle(
                 [lane + part * lanes for lane in range(narrow) for part in range(self.parts)], parts[-1]
@@ -96,6 +96,21 @@ class Array:
         else:
             arguments = [str(data), pointer, self._alignment, str(self.mask(data.lanes, active * self.parts))]
             self.code.call(None, 0, f"llvm.masked.store.{mangled(self.stored, data.lanes)}.p0", arguments)
+
+    def fill(self, value: float, entries: int, lanes: int) -> None:
+        """`entries` is a multiple of `lanes`, or a single entry if that is 0."""
+        number = literal(self.code, value, self.dtype)
+        if not lanes:
+            self[0] = number
+        elif entries <= 32 * lanes:  # written out, so that LLVM can keep the array in registers
+            for offset in range(0, entries, lanes):
+                self.store(offset, number, lanes, lanes)
+        else:
+            with self.code.loop(0, entries, lanes) as position:
+                self.store(position, number, lanes, lanes)
+
+    def prefetch(self, offset: Any) -> None:
+        self.code.call(None, 0, "llvm.prefetch.p0", [f"ptr {self.address(offset)}", "i32 0", "i32 3", "i32 1"])
 
     def mask(self, lanes: int, active: Active) -> Value:
         return lane_mask(self.code, lanes, active)
@@ -127,7 +142,7 @@ def lane_mask(code: Code, lanes: int, active: Active) -> Value:
     return code.vector(range(lanes), small) < active.least(lanes).to(small)
 
 
-def _narrowed(lanes: int, active: Active) -> int:
+def narrowed(lanes: int, active: Active) -> int:
     """A short tail moves as a shorter vector, which crosses fewer cache lines."""
     return min(lanes, 1 << (active - 1).bit_length()) if isinstance(active, int) else lanes
 

@@ -184,6 +184,12 @@ class Code:
         lanes = {number: str(self.constant(number, dtype)) for number in set(numbers)}
         return Value(self, f"<{', '.join(map(lanes.__getitem__, numbers))}>", dtype, len(numbers))
 
+    def pack(self, *scalars: Value) -> Value:
+        vector = Value(self, "poison", scalars[0].dtype, len(scalars))
+        for lane, scalar in enumerate(scalars):
+            vector = self.emit(vector.dtype, vector.lanes, f"insertelement {vector}, {scalar}, i32 {lane}")
+        return vector
+
     def value(self, value: Any) -> Value:
         return value if isinstance(value, Value) else self.constant(value)
 

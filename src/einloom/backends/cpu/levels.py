@@ -77,7 +77,11 @@ def read_levels(
     code: Code, arguments: Arguments, formats: Sequence[str], extents: Sequence[Value], entries: Value, checks: Checks
 ) -> list[Level]:
     """From the arrays of a pattern, as `Pattern.arrays` lists them."""
-    return [
+    levels = [
         DenseLevel(extent) if format_ == "d" else CompressedLevel(code, arguments, format_, extent, entries, checks)
         for format_, extent in zip(formats, extents)
     ]
+    if checks:  # of a CSR matrix
+        first, last = levels[1].first_child(code.constant(0)), levels[1].first_child(extents[0])
+        code.return_if(first.differs(0) | last.differs(entries), BAD_PATTERN)
+    return levels

@@ -1,0 +1,78 @@
+"""Copying an operand into the form that a kernel reads."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from einloom.backends.cpu.arrays import Arguments
+from einloom.backends.cpu.buffers import ALIGNED_FROM, address, workspace
+from einloom.backends.cpu.builder import Code, Value
+from einloom.backends.cpu.chunks import split_work
+from einloom.backends.cpu.compiler import host_target
+from einloom.backends.cpu.pool import Routine, share
+from einloom.machine.host import CACHE_LINE
+from einloom.schedule.steps import Packing
+
+COPY_RATE = 50e9  # bytes/s, for deciding whether a copy is worth threads
+
+Packer = Callable[[np.ndarray], np.ndarray]
+
+
+def packer(like: np.ndarray, packing: Packing, position: int) -> Packer | None:
+    """What makes operand `position` of a kernel from an array with the shape, type and strides of `like`.
+
+    None if it needs nothing. A copy lasts until the next kernel runs.
+    """
+    axes, dtype, width, pitch = packing
+    axes = axes if len(axes) == like.ndim else (0,)  # a sparse tensor's values are in order already
+    like = like.transpose(axes)
+    same = like.dtype == dtype and not any(stride % dtype.itemsize for stride in like.strides)
+    ready = same and like.flags.c_contiguous and pitch == width
+    if not like.size or (ready and (not pitch or like.nbytes < ALIGNED_FROM)):
+        return None
+    width = width or (like.size // len(like) if like.ndim > 1 else like.size)
+    rows, pitch, shape = like.size // width, pitch or width, like.shape
+
+    def by_numpy(array: np.ndarray) -> np.ndarray:
+        packed = workspace(position, (rows, pitch), dtype)
+        packed[:, :width].reshape(shape)[...] = array.transpose(axes)
+        packed[:, width:] = 0
+        return packed
+
+    if not same or not (like.flags.c_contiguous or shape == (rows, width)):
+        return by_numpy
+    steps = (width, 1) if like.flags.c_contiguous else [stride // dtype.itemsize for stride in like.strides]
+    copier, split = _copier(dtype, steps[1] == 1), split_work(like.nbytes / COPY_RATE * (1 if steps[1] == 1 else 4))
+    words, boundary = (split.chunks, rows, width, pitch, *steps), min(CACHE_LINE, pitch * dtype.itemsize)
+
+    def by_kernel(array: np.ndarray) -> np.ndarray:
+        if ready and address(array) % boundary == 0:
+            return array
+        packed = workspace(position, (rows, pitch), dtype)
+        copier.run([*words, id(array), id(packed)], *split)
+        return packed
+
+    return by_kernel
+
+
+@cache
+def _copier(dtype: np.dtype, contiguous: bool) -> Routine:
+    lanes = host_target().unit.width // dtype.itemsize
+
+    def generate(code: Code, arguments: Arguments, chunk: Value, _: Value) -> None:
+        chunks, rows, width, pitch, row_step, step = (arguments.word() for _ in range(6))
+        source, packed = arguments.array(dtype), arguments.array(dtype)
+        whole = width - width % lanes
+        with code.loop(share(rows, chunk, chunks), share(rows, chunk + 1, chunks)) as row:
+
+            def copy(column: Value, read: int | Value, written: int | Value) -> None:
+                vector = source.load(row * row_step + column * step, lanes, read, None if contiguous else step)
+                packed.store(row * pitch + column, vector, lanes, written)
+
+            with code.loop(0, whole, lanes) as column:
+                copy(column, lanes, lanes)
+            with code.if_(whole < width):
+                copy(whole, width - whole, pitch - whole)  # zeros in the padding, where a subnormal could be slow
+
+    return Routine(generate)
