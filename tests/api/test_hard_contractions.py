@@ -86,7 +86,8 @@ def test_large_dense_operands_in_any_memory_layout(kind, dtype, rng):
 def test_out_may_be_strided_wider_or_an_input(rng):
     a, b = whole_numbers(rng, (6, 6), "i1", 0.5) * 40, whole_numbers(rng, (6, 6), "i1")
     expected, frame = a.astype(int) @ b, np.full((8, 12), -7)
-    assert el.einsum("ij,jk->ik", sp.csr_array(a), b, out=(out := frame[1:7, ::2])) is out
+    out = frame[1:7, ::2]
+    assert el.einsum("ij,jk->ik", sp.csr_array(a), b, out=out) is out
     np.testing.assert_array_equal(out, expected)
     out[...] = -7
     assert (frame == -7).all()

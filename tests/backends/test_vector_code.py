@@ -15,7 +15,7 @@ import einloom as el
 from einloom.backends.cpu.compiler import Target, host_target, optimized
 from einloom.backends.cpu.emitter import generator
 from einloom.backends.cpu.levels import Checks
-from einloom.backends.cpu.pool import kernel_code
+from einloom.backends.cpu.routine import kernel_code
 from einloom.machine.host import AVX2, AVX512, NEON
 from einloom.schedule.expressions import NATIVE
 from einloom.schedule.scheduler import schedule

@@ -10,7 +10,7 @@ _readers: dict[type, Reader | None] = {}
 _NAMES = [f"operand {position}" for position in range(64)]
 
 
-def flatten(arguments: Iterable, key: list[Hashable], data: list) -> None:
+def flatten(arguments: Iterable, key: list, data: list) -> None:
     """Append each operand's data to `data`, and all that a plan may depend on to `key`."""
     for argument in arguments:
         kind = type(argument)

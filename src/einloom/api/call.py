@@ -28,7 +28,7 @@ class Call:
             self._token = zlib.crc32(repr(([s[1:] for s in traced.signatures], steps)).encode())
 
     def add_captured(self, data: list) -> bool:
-        """Read the captured tensors afresh and append them, unless one no longer has the signature it was traced with."""
+        """Read the captured tensors afresh and append them, unless one has lost the signature it was traced with."""
         given, key, extended = len(data), list[Any](), data.copy()
         flatten(self.captured, key, extended)
         if fits := [Signature(*signature) for signature in key] == self._signatures[given:]:

@@ -1,5 +1,6 @@
 """Single operations outside a program: each is a program of one line."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -88,10 +89,11 @@ def einsum_plan(*arguments: Any, dtype: DTypeLike | None = None, sparse: bool | 
 
 def _as_operation(arguments: tuple, dtype: DTypeLike | None, at_least: np.dtype | None, sparse: bool | None) -> tuple:
     subscripts: Any
+    operands: Sequence
     if arguments and isinstance(arguments[0], str):
         subscripts, operands = arguments[0], arguments[1:]
     else:
-        parsed, operands = split_interleaved(arguments)  # type: ignore[assignment]
+        parsed, operands = split_interleaved(arguments)
         subscripts = _Static(repr(parsed), parsed)
     if dtype is not None:
         dtype = checked_dtype(dtype, "dtype=")

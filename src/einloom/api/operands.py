@@ -151,7 +151,7 @@ def _borrow(
         if pointers.dtype.kind not in "iu" or columns.dtype.kind not in "iu":
             raise TypeError(f"{name}: indptr and indices must be integers, not {pointers.dtype} and {columns.dtype}")
         pointers, columns = (
-            np.require(a, a.dtype if a.dtype in _INDEX_TYPES else np.int64, "CA") for a in (pointers, columns)
+            np.require(a, a.dtype if a.dtype in _INDEX_TYPES else np.int64, ["C", "A"]) for a in (pointers, columns)
         )
     if not values.dtype.isnative:
         values = values.astype(values.dtype.newbyteorder("="))
@@ -179,8 +179,8 @@ def _read_torch(tensor: Any, name: str) -> tuple[tuple, Tensor]:
     if tensor.dense_dim():
         raise TypeError(f"{name} is a hybrid sparse tensor; convert it with to_dense().to_sparse()")
     if tensor.layout == torch.sparse_csr and tensor.ndim == 2:
-        arrays = (part.numpy(force=True) for part in (tensor.crow_indices(), tensor.col_indices(), tensor.values()))
-        return _snapshot("torch", _borrow(tuple(tensor.shape), *arrays, name=name))  # type: ignore[misc]
+        pointers, columns, values = tensor.crow_indices().numpy(), tensor.col_indices().numpy(), tensor.values()
+        return _snapshot("torch", _borrow(tuple(tensor.shape), pointers, columns, values.numpy(force=True), name))
     entries = tensor.to_sparse_coo()
     return _snapshot(
         "torch",

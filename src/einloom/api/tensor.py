@@ -78,7 +78,8 @@ class SparseTensor(Eager):
             raise TypeError("SciPy has no sparse float16; use astype(np.float32) first")
         if self.ndim == 2:
             return to_csr(Stored(self._data.pattern, self.values.copy()), copy=True)
-        return coo_array((self.values, tuple(self._data.pattern.columns())), self.shape, copy=True)
+        columns: Any = tuple(self._data.pattern.columns())
+        return coo_array((self.values, columns), self.shape, copy=True)
 
     def with_values(self, values: ArrayLike) -> "SparseTensor":
         """A tensor with this pattern, and its layouts, and a copy of `values`, which are in the order of `coords`."""

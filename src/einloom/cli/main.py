@@ -72,9 +72,8 @@ def info(file: Path) -> None:
     tensor = el.read(file)
     is_sparse = isinstance(tensor, el.SparseTensor)
     values = tensor.values if isinstance(tensor, el.SparseTensor) else tensor
-    say(
-        f"{file}: {'sparse' if is_sparse else 'dense'} {tensor.dtype}, shape {' x '.join(map(str, tensor.shape)) or '()'}"
-    )
+    shape = " x ".join(map(str, tensor.shape)) or "()"
+    say(f"{file}: {'sparse' if is_sparse else 'dense'} {tensor.dtype}, shape {shape}")
     density = f", density {values.size / math.prod(tensor.shape):.3g}" if is_sparse and values.size else ""
     zeros = values.size - np.count_nonzero(values)
     say(f"  {values.size:,} entries{density}, {zeros:,} of them zero, {format_bytes(values.nbytes)} of values")

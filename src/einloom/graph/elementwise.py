@@ -10,6 +10,8 @@ from einloom.graph.contraction import contract
 from einloom.graph.nodes import Constant, Map, Node, constant, constant_value, make_node
 from einloom.graph.spec import checked_dtype
 
+Term = tuple[Node, Sequence[Hashable]]
+
 BOOL = np.dtype(bool)
 _QUOTIENTS = (np.divide, np.floor_divide)
 _POWERS = {1: np.positive, 2: np.square, 0.5: np.sqrt, -1: np.reciprocal}
@@ -30,12 +32,14 @@ def elementwise(function: Callable, arguments: Sequence[Argument], stored_only: 
             return elementwise(_POWERS[exponent], [Argument(operands[0])], stored_only)
     shape = _broadcast_shape(operands)
     output = range(len(shape))
-    terms = [(operand, _broadcast_labels(operand, position, shape)) for position, operand in enumerate(operands)]
+    terms: list[Term] = [
+        (operand, _broadcast_labels(operand, position, shape)) for position, operand in enumerate(operands)
+    ]
     sparse = [term for term in terms if term[0].sparse]
     if function is np.multiply or (function in (np.logical_and, np.bitwise_and) and dtype == BOOL):
         return contract(terms, output, dtype, bool(sparse))
 
-    def widened(term: tuple[Node, list], mask: Node | None = None) -> tuple[Node, Sequence[Hashable]]:
+    def widened(term: Term, mask: Node | None = None) -> Term:
         if not term[0].sparse or term[0].shape == shape:
             return term
         factors = [term] if mask is None else [(ones_at(mask), output), term]

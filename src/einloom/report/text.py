@@ -28,7 +28,8 @@ def format_seconds(seconds: float) -> str:
 
 
 def describe_totals(flops: float, peak_bytes: int, comm_bytes: int, seconds: float, mapping: Mapping) -> str:
-    text = f"{format_count(flops, 'flop')}, peak memory {format_bytes(peak_bytes)}, modelled time {format_seconds(seconds)}"
+    text = f"{format_count(flops, 'flop')}, peak memory {format_bytes(peak_bytes)}"
+    text += f", modelled time {format_seconds(seconds)}"
     if mapping.grid == (1,):
         return f"Plan: {text}"
     search = "exact" if mapping.exact else "bounded search"

@@ -35,12 +35,13 @@ class IndexSpace:
         self.extents: dict[Index, int] = {index: sizes[v] for index, v in zip(self.coordinates, walked)}
         self._indices: dict[Variable, Index] = dict(zip(walked, self.coordinates))
         self._counts = [1.0]
-        self.entry = (Index(POSITION, self.levels - 1),)
+        self.entry: tuple[Index, ...] = (Index(POSITION, self.levels - 1),)
         if source is not None:
             entries = Support(frozenset(order), source.spec.entries)
             self._counts += [entries.project(order[: level + 1], source.shape).tuples for level in range(self.levels)]
         if source is not None and self.flat:
-            self.output = self.entry = (Index(DENSE, 0),)
+            self.entry = (Index(DENSE, 0),)
+            self.output: tuple[Index, ...] = self.entry
             self.extents[self.entry[0]] = source.spec.entries
             self.output_modes, self._ranks = root.output, {self.entry[0]: ()}
             return

@@ -23,6 +23,7 @@ SORT = 8.0  # one mode of one entry, when building another layout
 EXPECTED_CALLS = 50  # over which a layout that is cached must repay its cost
 
 PACK_FROM = 12  # reads of each row, from which copying rows to cache-line boundaries pays
+PACK_UP_TO = 48 << 20  # bytes; a larger copy needs fresh pages at every call, and its rows come from memory anyway
 
 
 def plan_kernel(group: Group, patterns: Patterns, memory: MemoryOrders, unit: VectorUnit) -> Kernel:
@@ -119,7 +120,7 @@ def _packing(number: int, operand: Operand, formula: Formula) -> Packing:
     width = space.extents[access.indices[-1]]
     line = CACHE_LINE // operand.dtype.itemsize
     pitch = min(-(-width // line) * line, 1 << (width - 1).bit_length())
-    if _points(access, formula) < PACK_FROM * operand.node.size:
+    if _points(access, formula) < PACK_FROM * operand.node.size or operand.node.spec.nbytes > PACK_UP_TO:
         return Packing(operand.axes, operand.dtype)
     return Packing(operand.axes, operand.dtype, width, pitch)
 

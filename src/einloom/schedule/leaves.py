@@ -63,7 +63,7 @@ def _assigns(block: Block) -> Iterator[Assign]:
 
 
 def panel_vectors(formula: Formula, vector_bytes: int) -> int | None:
-    """For a matrix times wide rows: the vectors in a panel of the width that all rows of a chunk are done for in turn."""
+    """For a matrix times wide rows: the vectors in a panel of the width, done for all rows of a chunk in turn."""
     space, folds = formula.space, [part for part in formula.value.parts() if isinstance(part, Fold)]
     if space.levels != 2 or len(formula.loops) != 2 or len(set(folds)) != 1 or formula.loops[1] not in folds[0].dense:
         return None

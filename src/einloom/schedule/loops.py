@@ -144,9 +144,8 @@ class _Placer:
         start = identity(fold.reduce, fold.dtype)
         total = self._temporary(fold, [], start)
         if not fold.index.sparse:
-            vector = fold.index == self.space.by_rank(fold.body.dense | {fold.index})[-1] or not _has_dense_fold(
-                fold.body
-            )
+            best = self.space.by_rank(fold.body.dense | {fold.index})[-1]
+            vector = fold.index == best or not _has_dense_fold(fold.body)
             with self._loops([fold.index], fold if vector else None):
                 self._assign(total, self._value(fold.body), fold.reduce)
             return total
@@ -158,8 +157,8 @@ class _Placer:
             self._assign(chain, self._value(fold.body), fold.reduce)
             bodies.append(tuple(self.scopes.pop().statements))
         self.scopes[-1].statements.append(self._walk(fold.index.number, bodies))
-        if others := totals[1:]:
-            self._assign(total, reduce(lambda a, b: Apply(fold.reduce, (a, b), fold.dtype), others), fold.reduce)  # type: ignore[arg-type, return-value]
+        if others := list[Expr](totals[1:]):
+            self._assign(total, reduce(lambda a, b: Apply(fold.reduce, (a, b), fold.dtype), others), fold.reduce)
         return total
 
     def _walk(self, level: int, bodies: list[Block]) -> Walk:
@@ -226,7 +225,7 @@ class _Placer:
 
 
 def _repeats(expr: Expr, index: Index) -> bool:
-    """Whether a loop over `index` around the walk `expr` would repeat a sum inside it that does not depend on `index`."""
+    """Whether a loop over `index` around the walk `expr` would repeat a sum in it that is the same each time."""
     if not isinstance(expr, Fold) or not expr.index.sparse or index.sparse:
         return False
     inner = (part for part in expr.body.parts() if isinstance(part, Fold | Apply))

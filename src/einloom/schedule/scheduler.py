@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from einloom.graph.indexing import Reshape
 from einloom.graph.nodes import Constant, Contract, Graph, Indices, Input, Map, Node, Opaque
 from einloom.machine.host import VectorUnit
 from einloom.mapping.localize import Move
@@ -78,9 +79,8 @@ def _work_bytes(node: Node, kernel: Kernel | None, memory: dict[Node, Indices], 
     if isinstance(node.operation, Input | Constant | Merged):
         return 0
     sparse = [tensor for tensor in (*node.operands, node) if tensor.sparse]
-    if isinstance(node.operation, Map | Merge) or (
-        isinstance(node.operation, Contract) and node.sparse and node.ndim == 2
-    ):
+    is_matrix = isinstance(node.operation, Contract) and node.sparse and node.ndim == 2
+    if is_matrix or isinstance(node.operation, Map | Merge):
         return sum((8 + 8 * tensor.ndim) * tensor.spec.entries for tensor in sparse[:-1])
     unpacked = sum((SORT_BYTES + 8 * tensor.ndim) * tensor.spec.entries for tensor in sparse)
     if isinstance(node.operation, Contract):
@@ -90,12 +90,9 @@ def _work_bytes(node: Node, kernel: Kernel | None, memory: dict[Node, Indices], 
 
 def _is_view(node: Node) -> bool:
     """Whether a step's result keeps its first input alive instead of taking memory of its own."""
-    shares = isinstance(node.operation, Opaque) and node.operation.view and not isinstance(node.operation, Move)
-    return (
-        shares
-        and (isinstance(node.operation, Merged) or not node.operands[0].sparse)
-        and str(node.operation) != "reshape"
-    )
+    if not isinstance(node.operation, Opaque) or isinstance(node.operation, Move | Reshape):  # these two may copy
+        return False
+    return node.operation.view and (isinstance(node.operation, Merged) or not node.operands[0].sparse)
 
 
 def _peak_bytes(steps: list[Step], outputs: tuple[int, ...]) -> int:

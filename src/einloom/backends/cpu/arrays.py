@@ -36,6 +36,9 @@ class Array:
             f"getelementptr [{self.dtype.itemsize} x i8], ptr {self.pointer}, {self.code.value(offset)}"
         )
 
+    def location(self) -> Value:
+        return self.code.emit(WORD, 0, f"ptrtoint ptr {self.pointer} to i64")
+
     def index(self, offset: Any) -> Value:
         """An entry of an array of integers, as a word."""
         return self[offset].to(WORD)
@@ -148,17 +151,18 @@ def narrowed(lanes: int, active: Active) -> int:
 
 
 class Arguments:
-    """A kernel's block of arguments, read in the order in which they were packed."""
+    """A kernel's words and its NumPy arrays, each read in the order in which they were given."""
 
-    def __init__(self, address: Value) -> None:
-        self._words, self._positions = Array.at(address, WORD), count()
+    def __init__(self, words: Value, arrays: Value) -> None:
+        self._words, self._word_positions = Array.at(words, WORD), count()
+        self._arrays, self._array_positions = Array.at(arrays, WORD), count()
 
     def word(self) -> Value:
-        return self._words[next(self._positions)]
+        return self._words[next(self._word_positions)]
 
     def data(self) -> Value:
-        """The address of the data of an array that was passed as its `id`."""
-        return Array.at(self.word() + DATA_OFFSET, WORD)[0]
+        """The address of the next array's data."""
+        return Array.at(self._arrays[next(self._array_positions)] + DATA_OFFSET, WORD)[0]
 
     def array(self, dtype: np.dtype) -> Array:
         return Array.at(self.data(), dtype)

@@ -1,6 +1,5 @@
-"""From LLVM IR to a function that Python can call."""
+"""From LLVM IR to machine code in this process."""
 
-import ctypes
 import itertools
 import os
 import threading
@@ -82,16 +81,15 @@ def _linker() -> Any:
 
 
 class Function:
-    """Compiled code, which lives as long as this object does. Calls release the GIL."""
+    """Compiled code, which lives at `address` as long as this object does."""
 
-    def __init__(self, code: Code, *parameter_types: Any) -> None:
+    def __init__(self, code: Code) -> None:
         with _lock:
             module, machine = optimized(code, host_target())
             library = _llvm().JITLibraryBuilder().add_object_img(machine.emit_object(module)).add_current_process()
             self._library = library.export_symbol("kernel").link(_linker(), f"einloom{next(_serial)}")
             self._linker = _linker()  # which must outlive the library
         self.address: int = self._library["kernel"]
-        self.call = ctypes.CFUNCTYPE(ctypes.c_int64, *parameter_types)(self.address)
 
 
 _serial = itertools.count()

@@ -10,7 +10,7 @@ from einloom.backends.cpu.arrays import Active, Array, lane_mask
 from einloom.backends.cpu.builder import Value
 from einloom.backends.cpu.frame import Frame, Piece
 from einloom.backends.cpu.levels import Checks, CompressedLevel
-from einloom.backends.cpu.pool import share
+from einloom.backends.cpu.routine import share
 from einloom.graph.nodes import identity
 from einloom.schedule.expressions import COORDINATE, POSITION, Access, Expr, Index
 from einloom.schedule.nest import Assign, Block, Declare, Loop, Nest, Prefetch, Tiles, Walk

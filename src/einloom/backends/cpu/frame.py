@@ -1,8 +1,8 @@
 """A kernel's arguments and temporaries, the indices that are bound so far, and the entries that they point at.
 
-The arguments are: the number of chunks; the number of copies of the output, the bytes from one further copy to the
-next, and the array of further copies; the scratch array; the walked tensor's number of entries; the nest's variable
-extents; its operands; the arrays of the walked pattern; and the output.
+The words are: the number of chunks; the number of copies of the output, and the bytes from one further copy to the
+next; the walked tensor's number of entries; and the nest's variable extents. The arrays are: the further copies; the
+scratch space; the operands; those of the walked pattern; and the output.
 """
 
 import math

@@ -8,7 +8,7 @@ from einloom.backends.cpu import arithmetic
 from einloom.backends.cpu.arrays import Arguments
 from einloom.backends.cpu.builder import WORD, Code, Value
 from einloom.backends.cpu.compiler import CACHED_KERNELS
-from einloom.backends.cpu.pool import Routine
+from einloom.backends.cpu.routine import Routine
 from einloom.backends.cpu.rows import EmittedRows, Rows, balanced, is_direct, numbered
 from einloom.machine.memory import require_memory
 from einloom.storage.levels import Compressed, Dense, index_type
@@ -23,7 +23,7 @@ def merge(keep: str, first: Stored, second: Stored) -> tuple[Stored, Stored]:
     first, second = first.checked(), second.checked()
     if first.pattern is second.pattern:
         return first, second
-    shape, (x, y) = first.shape, (np.require(tensor.values, requirements="CA") for tensor in (first, second))
+    shape, (x, y) = first.shape, (np.require(tensor.values, None, ["C", "A"]) for tensor in (first, second))
     numbering = None
     if len(shape) == 2 and is_direct(shape[:1], len(x) + len(y)):
         a, b, width = Rows(*first.pattern.csr(), x), Rows(*second.pattern.csr(), y), shape[1]
@@ -32,16 +32,16 @@ def merge(keep: str, first: Stored, second: Stored) -> tuple[Stored, Stored]:
         numbering = labels, width, _ = numbered(both, shape, len(x) + len(y))
         a, b = Rows(np.array([0, len(x)]), labels[: len(x)], x), Rows(np.array([0, len(y)]), labels[len(x) :], y)
 
-    (chunks, threads, batch), bounds = balanced(np.add(a.pointers, b.pointers, dtype=np.int64), STEP_SECONDS)
-    common, counts = [id(bounds), *map(id, a), *map(id, b)], np.zeros(len(a.pointers), np.int64)
-    _merger(keep, a.types, b.types, None).run([*common, id(counts)], chunks, threads, batch)
+    split, bounds = balanced(np.add(a.pointers, b.pointers, dtype=np.int64), STEP_SECONDS)
+    counts = np.zeros(len(a.pointers), np.int64)
+    _merger(keep, a.types, b.types, None).job((), split)(bounds, *a, *b, counts)
     nnz = int(np.cumsum(counts, out=counts)[-1])
     index = index_type(max(nnz, width))
     require_memory(
         nnz * (index.itemsize + x.itemsize + y.itemsize), f"a sum with {nnz:,} entries", "add slice by slice"
     )
     pointers, columns, x, y = counts.astype(index), np.empty(nnz, index), np.empty(nnz, x.dtype), np.empty(nnz, y.dtype)
-    _merger(keep, a.types, b.types, index).run([*common, *map(id, (pointers, columns, x, y))], chunks, threads, batch)
+    _merger(keep, a.types, b.types, index).job((), split)(bounds, *a, *b, pointers, columns, x, y)
     if keep == "first":
         pattern = first.pattern
     elif numbering is None:

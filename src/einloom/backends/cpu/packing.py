@@ -10,7 +10,7 @@ from einloom.backends.cpu.buffers import ALIGNED_FROM, address, workspace
 from einloom.backends.cpu.builder import Code, Value
 from einloom.backends.cpu.chunks import split_work
 from einloom.backends.cpu.compiler import host_target
-from einloom.backends.cpu.pool import Routine, share
+from einloom.backends.cpu.routine import Routine, share
 from einloom.machine.host import CACHE_LINE
 from einloom.schedule.steps import Packing
 
@@ -32,10 +32,10 @@ def packer(like: np.ndarray, packing: Packing, position: int) -> Packer | None:
     if not like.size or (ready and (not pitch or like.nbytes < ALIGNED_FROM)):
         return None
     width = width or (like.size // len(like) if like.ndim > 1 else like.size)
-    rows, pitch, shape = like.size // width, pitch or width, like.shape
+    rows, pitch, shape, name = like.size // width, pitch or width, like.shape, f"operand {position}"
 
     def by_numpy(array: np.ndarray) -> np.ndarray:
-        packed = workspace(position, (rows, pitch), dtype)
+        packed = workspace(name, (rows, pitch), dtype)
         packed[:, :width].reshape(shape)[...] = array.transpose(axes)
         packed[:, width:] = 0
         return packed
@@ -43,14 +43,15 @@ def packer(like: np.ndarray, packing: Packing, position: int) -> Packer | None:
     if not same or not (like.flags.c_contiguous or shape == (rows, width)):
         return by_numpy
     steps = (width, 1) if like.flags.c_contiguous else [stride // dtype.itemsize for stride in like.strides]
-    copier, split = _copier(dtype, steps[1] == 1), split_work(like.nbytes / COPY_RATE * (1 if steps[1] == 1 else 4))
-    words, boundary = (split.chunks, rows, width, pitch, *steps), min(CACHE_LINE, pitch * dtype.itemsize)
+    split = split_work(like.nbytes / COPY_RATE * (1 if steps[1] == 1 else 4))
+    copy = _copier(dtype, steps[1] == 1).job((split.chunks, rows, width, pitch, *steps), split)
+    boundary = min(CACHE_LINE, pitch * dtype.itemsize)
 
     def by_kernel(array: np.ndarray) -> np.ndarray:
         if ready and address(array) % boundary == 0:
             return array
-        packed = workspace(position, (rows, pitch), dtype)
-        copier.run([*words, id(array), id(packed)], *split)
+        packed = workspace(name, (rows, pitch), dtype)
+        copy(array, packed)
         return packed
 
     return by_kernel

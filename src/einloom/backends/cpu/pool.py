@@ -1,7 +1,7 @@
 """The thread pool, itself generated code: workers spin briefly and then sleep, and the caller takes chunks too.
 
-A kernel is a function of (arguments, chunk, slot) that returns 0 or an error status. A slot numbers the thread, for
-scratch space only: results depend on the chunks, never on who ran them.
+A kernel is a function of (words, arrays, chunk, slot) that returns 0 or an error status. A slot numbers the thread,
+for scratch space only: results depend on the chunks, never on who ran them.
 
 All threads claim chunks from one word, `[threads: 11 bits][end: 26][next: 26]`. Even slots take from the front and odd
 ones from the back, so two threads keep the same halves of the data in their caches from call to call. A thread reads
@@ -10,13 +10,12 @@ the job only after a claim, and the job cannot end before that chunk is done, so
 
 import ctypes
 import os
-import struct
-import threading
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
-from einloom.backends.cpu.arrays import Arguments, Array
+from einloom.backends.cpu.arrays import Array
 from einloom.backends.cpu.builder import BOOL, WORD, Code, Value
+from einloom.backends.cpu.builtin import builtin, call_python, keep_forever
 from einloom.backends.cpu.compiler import Function, host_target
 from einloom.machine.host import MAX_THREADS
 
@@ -26,89 +25,27 @@ PAUSE_SECONDS = 25e-9  # one pause instruction on an AMD Zen 5; Intel's take 5 t
 _BITS = 26
 _FIELD = (1 << _BITS) - 1
 # Offsets in the shared state, in words. What different threads write lies on different cache lines.
-_CLAIMS, _DONE, _STATUS, _KERNEL, _ARGUMENTS, _FIRST, _WORKERS = 0, 16, 17, 32, 33, 34, 48
+_CLAIMS, _DONE, _STATUS = 0, 16, 17
+_KERNEL, _WORDS, _ARRAYS, _FIRST = 32, 33, 34, 35
+_BUSY, _STARTED, _WORKERS = 48, 49, 64
 _ASLEEP, _LOCK, _WORKER_WORDS = 0, 1, 16
 
 
-class Routine(Function):
-    """A compiled kernel. `generate(code, arguments, chunk, slot)` writes its body."""
-
-    def __init__(self, generate: Callable[[Code, Arguments, Value, Value], None]) -> None:
-        super().__init__(kernel_code(generate), ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
-
-    def run(self, words: list[int], chunks: int, threads: int, batch: int = 0) -> int:
-        """Run all chunks, returning to Python after each `batch` so that Ctrl-C works. Arrays are passed by `id`."""
-        arguments = struct.pack(f"{len(words)}q", *words)
-        if chunks == 1:
-            return self.call(arguments, 0, 0)
-        status, batch = 0, batch or chunks
-        for first in range(0, chunks, batch):
-            count, pool = min(batch, chunks - first), _pool() if threads > 1 else None
-            if pool is not None and pool.free.acquire(blocking=False):
-                try:
-                    status = pool.launch(self.address, arguments, first, count, min(threads, count))
-                finally:
-                    pool.free.release()
-            else:  # one thread, or another caller has the workers
-                status = max(self.call(arguments, chunk, 0) for chunk in range(first, first + count))
-            if status:
-                break
-        return status
-
-
-def kernel_code(generate: Callable[[Code, Arguments, Value, Value], None]) -> Code:
-    code = Code(3)
-    address, chunk, slot = code.parameters
-    generate(code, Arguments(address), chunk, slot)
-    return code
-
-
-def share(total: Value, chunk: Value, chunks: Value) -> Value:
-    """Where `chunk` starts, if `total` is cut evenly."""
-    return total // chunks * chunk + total % chunks * chunk // chunks
-
-
-class _Pool:
-    """Its threads are CPython's portable native ones, but they have no Python state and never take the GIL."""
-
-    def __init__(self) -> None:
-        self.free = threading.Lock()
-        self._workers = 1  # slot 0 is the caller's
-        words = _WORKERS + _WORKER_WORDS * MAX_THREADS
-        memory = _python("PyMem_RawCalloc", ctypes.c_size_t, ctypes.c_size_t)(words + 16, 8)
-        self._address = memory + -memory % 128
-        self._state = (ctypes.c_int64 * words).from_address(self._address)
-        self._worker = Function(_worker(self._address), ctypes.c_int64)
-        self._launch = Function(_launch(self._address), ctypes.c_int64, ctypes.c_char_p, *[ctypes.c_int64] * 3)
-        # Workers are never joined, so their code must outlive even the interpreter's shutdown.
-        _python("Py_IncRef", ctypes.py_object)(self)
-
-    def launch(self, kernel: int, arguments: bytes, first: int, chunks: int, threads: int) -> int:
-        while self._workers < threads:
-            lock = _python("PyThread_allocate_lock")()
-            _python("PyThread_acquire_lock", ctypes.c_void_p, ctypes.c_int)(lock, 1)
-            self._state[_WORKERS + _WORKER_WORDS * self._workers + _LOCK] = lock
-            # If the system refuses a thread, the others take its chunks.
-            _python("PyThread_start_new_thread", ctypes.c_void_p, ctypes.c_void_p)(self._worker.address, self._workers)
-            self._workers += 1
-        return self._launch.call(kernel, arguments, first, chunks, threads)
-
-
 @cache
-def _pool() -> _Pool:
-    return _Pool()
+def launcher() -> Callable[..., int]:
+    """`launch(owner, job, *arrays)`, which runs chunks without the GIL and gives 0 or an error status.
 
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
-
-
-def _python(name: str, *types: type) -> Callable:
-    return ctypes.PYFUNCTYPE(ctypes.c_ssize_t, *types)((name, ctypes.pythonapi))
-
-
-def _call_python(code: Code, name: str, *arguments: object) -> None:
-    code.call_address(code.constant(ctypes.cast(_python(name), ctypes.c_void_p).value or 0), *arguments)  # type: ignore[arg-type]
+    The job is a string of words: the kernel's address, the first chunk, the number of chunks and of threads, and then
+    the kernel's own. The owner is whatever keeps the kernel's code alive. The workers are CPython's portable native
+    threads, but have no Python state and never take the GIL.
+    """
+    state = (ctypes.c_int64 * (_WORKERS + _WORKER_WORDS * MAX_THREADS + 16))()
+    address = ctypes.addressof(state) + -ctypes.addressof(state) % 128
+    worker = Function(_worker(address))
+    keep_forever((state, worker))  # workers are never joined, so both must outlive even the interpreter's shutdown
+    if hasattr(os, "register_at_fork"):  # a child has no workers, and starts its own
+        os.register_at_fork(after_in_child=partial(ctypes.memset, state, 0, ctypes.sizeof(state)))
+    return builtin(b"launch", partial(_launch, address, worker.address))
 
 
 class _Shared:
@@ -138,10 +75,10 @@ class _Shared:
             seen, odd = claims.get(), (slot & 1).equals(1)
             with code.if_(self.replace(_CLAIMS, seen, code.select(odd, seen - (1 << _BITS), seen + 1))):
                 chunk = code.select(odd, (seen >> _BITS) - 1, seen) & _FIELD
-                status = code.call_address(
-                    self.words[_KERNEL], self.words[_ARGUMENTS], self.words[_FIRST] + chunk, slot
-                )
-                self.update("max", _STATUS, status)
+                kernel, words, arrays, first = (self.words[word] for word in (_KERNEL, _WORDS, _ARRAYS, _FIRST))
+                status = code.call_address(kernel, words, arrays, first + chunk, slot)
+                with code.if_(status.differs(0), rare=True):
+                    self.update("max", _STATUS, status)
                 self.update("add", _DONE, 1)
             claims.set(self.read(_CLAIMS))
 
@@ -152,22 +89,37 @@ class _Shared:
             self.code.call(None, 0, "llvm.aarch64.isb", ["i32 15"])
 
 
-def _launch(address: int) -> Code:
-    code = Code(5)
-    shared = _Shared(code, address)
-    kernel, arguments, first, chunks, threads = code.parameters
-    for word, value in ((_KERNEL, kernel), (_ARGUMENTS, arguments), (_FIRST, first), (_DONE, 0), (_STATUS, 0)):
-        shared.words[word] = value
-    shared.update("xchg", _CLAIMS, (threads << 2 * _BITS) | (chunks << _BITS))
-    with code.loop(1, threads) as slot:
-        own = slot * _WORKER_WORDS + _WORKERS
-        with code.if_(shared.update("xchg", own + _ASLEEP, 0).equals(1)):
-            _call_python(code, "PyThread_release_lock", shared.words[own + _LOCK])
-    shared.work(code.constant(0))
-    with code.while_(lambda: shared.read(_DONE) < chunks):
-        shared.pause()
-    code.return_(shared.read(_STATUS))
-    return code
+def _launch(address: int, worker: int, code: Code, objects: Array, _: Value) -> Value:
+    shared, job = _Shared(code, address), call_python(code, "PyBytes_AsString", objects[1])
+    kernel, first, chunks, threads = (Array.at(job, WORD)[word] for word in range(4))
+    words, arrays = job + 4 * WORD.itemsize, objects.from_(2).location()
+    status, alone = code.variable(0), code.variable(threads.equals(1))
+    with code.if_(threads > 1):
+        alone.set(shared.update("xchg", _BUSY, 1).equals(1))  # if another caller has the workers
+    with code.if_(~alone.get()), code.loop(shared.words[_STARTED] + 1, threads) as slot:
+        lock = shared.words[slot * _WORKER_WORDS + (_WORKERS + _LOCK)] = call_python(code, "PyThread_allocate_lock")
+        call_python(code, "PyThread_acquire_lock", lock, 1)
+        call_python(code, "PyThread_start_new_thread", worker, slot)  # if that fails, the others take its chunks
+        shared.words[_STARTED] = slot
+    python_state = call_python(code, "PyEval_SaveThread")
+    with code.if_(alone.get()), code.loop(first, first + chunks) as chunk:
+        status.set(status.get() | code.call_address(kernel, words, arrays, chunk, 0))
+    with code.if_(~alone.get()):
+        posted = {_KERNEL: kernel, _WORDS: words, _ARRAYS: arrays, _FIRST: first, _DONE: 0, _STATUS: 0}
+        for word, value in posted.items():
+            shared.words[word] = value
+        shared.update("xchg", _CLAIMS, (threads << 2 * _BITS) | (chunks << _BITS))
+        with code.loop(1, threads) as slot:
+            own = slot * _WORKER_WORDS + _WORKERS
+            with code.if_(shared.update("xchg", own + _ASLEEP, 0).equals(1)):
+                call_python(code, "PyThread_release_lock", shared.words[own + _LOCK])
+        shared.work(code.constant(0))
+        with code.while_(lambda: shared.read(_DONE) < chunks):
+            shared.pause()
+        status.set(shared.read(_STATUS))
+        shared.update("xchg", _BUSY, 0)
+    call_python(code, "PyEval_RestoreThread", python_state)
+    return call_python(code, "PyLong_FromLongLong", status.get())
 
 
 def _worker(address: int) -> Code:
@@ -188,5 +140,5 @@ def _worker(address: int) -> Code:
         with code.if_(shared.has_work(shared.read(_CLAIMS), slot)):
             wait.set(shared.update("xchg", own + _ASLEEP, 0).equals(0))
         with code.if_(wait.get()):
-            _call_python(code, "PyThread_acquire_lock", shared.words[own + _LOCK], 1)
+            call_python(code, "PyThread_acquire_lock", shared.words[own + _LOCK], 1)
     return code

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from einloom.backends.cpu.launch import Launch
+from einloom.backends.cpu.launch import Launch, launch
 from einloom.backends.cpu.levels import Checks
 from einloom.graph.nodes import Node, Tensor
 from einloom.machine.host import get_num_threads
@@ -38,8 +38,7 @@ class KernelRunner:
                 arrays.append(tensor)
         del arrays[self.kernel.nest.operands :]
         pattern = None if source is None else self.walked(source)
-        launch = self.launch(arrays, source)
-        output = launch(arrays + pattern.arrays if pattern and self.kernel.nest.levels else arrays)
+        output = self.launch(arrays, source)(arrays + pattern.arrays if pattern and self.kernel.nest.levels else arrays)
         if output is None:
             return self(*tensors, check_first=True)  # which raises for a bad index, or sorts and adds up duplicates
         if isinstance(source, Borrowed) and pattern and self.kernel.output_depth:
@@ -57,13 +56,8 @@ class KernelRunner:
         return alone and (self._checks_inside if source.borrowed else self.walked(source) is source.pattern)
 
     def launch(self, operands: list[np.ndarray], source: Stored | None) -> Launch:
-        formats, checks, entries, shape, depth = (
-            tuple[str, ...](),
-            Checks.NONE,
-            0,
-            self._shape,
-            self.kernel.output_depth,
-        )
+        formats: tuple[str, ...] = ()
+        checks, entries, shape, depth = Checks.NONE, 0, self._shape, self.kernel.output_depth
         if source is not None:
             pattern, entries = source.pattern if source.borrowed else self.walked(source), len(source.values)
             formats = pattern.formats if self.kernel.nest.levels else ()
@@ -71,12 +65,18 @@ class KernelRunner:
             if depth:
                 shape = (entries if depth == len(pattern.shape) else pattern.sizes[depth], *self._tail)
         key = get_num_threads(), formats, checks, entries, shape, *[(array.dtype, array.strides) for array in operands]
-        launch = self._launches.get(key)
-        if launch is None:
+        known = self._launches.get(key)
+        if known is None:
             if len(self._launches) >= CACHED_LAUNCHES:
                 self._launches.clear()
-            launch = self._launches[key] = Launch(self.kernel, operands, formats, checks, entries, shape)
-        return launch
+            known = self._launches[key] = launch(self.kernel, operands, formats, checks, entries, shape)
+        return known
+
+    @property
+    def writes_its_result(self) -> bool:
+        """Whether `result` gives the output back as it is."""
+        computed = self.kernel.nest.buffers[self.kernel.nest.operands].dtype
+        return not self.kernel.output_depth and not self._turn_back and computed == self.node.dtype
 
     def result(self, output: np.ndarray, pattern: Pattern | None) -> Tensor:
         if output.dtype is not self.node.dtype:

@@ -14,7 +14,7 @@ from einloom.backends.cpu.arrays import Arguments, Array
 from einloom.backends.cpu.buffers import allocate
 from einloom.backends.cpu.builder import WORD, Code, Value
 from einloom.backends.cpu.compiler import CACHED_KERNELS
-from einloom.backends.cpu.pool import Routine
+from einloom.backends.cpu.routine import Routine
 from einloom.backends.cpu.rows import EmittedRows, Rows, balanced, is_direct, numbered, pointers_of
 from einloom.graph.nodes import Contract, Node, Tensor
 from einloom.machine.memory import require_memory
@@ -43,7 +43,7 @@ def sparse_product(node: Node) -> Callable[..., Tensor]:
             operands[modes.first].checked().transposed(modes.left),
             operands[1 - modes.first].checked().transposed(modes.right),
         )
-        a_values, b_values = (np.require(tensor.values, dtype, "CA") for tensor in (a, b))
+        a_values, b_values = (np.require(tensor.values, dtype, ["C", "A"]) for tensor in (a, b))
         m, n = len(a_values), len(b_values)
         rows = None
         if (
@@ -90,13 +90,13 @@ def sparse_product(node: Node) -> Callable[..., Tensor]:
 def multiply(a: Rows, b: Rows, width: int) -> Rows:
     """The product of two matrices, of which the second has `width` columns."""
     work = np.concatenate([[0], np.cumsum(np.diff(b.pointers)[a.columns] + 1, dtype=np.int64)])[a.pointers]
-    (chunks, threads, batch), bounds = balanced(work, PRODUCT_SECONDS)
+    split, bounds = balanced(work, PRODUCT_SECONDS)
+    threads = split.threads
     span, depth, stamp = width + 64 - width % 64 + 64, 1, index_type(max(len(a.pointers), width))
     while width > TOP_WORDS * 64**depth:
         depth += 1
     counts, stamps = np.zeros(len(a.pointers), np.int64), allocate((threads, span), stamp, -1)
-    common = [span, id(bounds), *map(id, a), *map(id, b), id(stamps)]
-    _counter(a.types, b.types, stamp).run([*common, id(counts)], chunks, threads, batch)
+    _counter(a.types, b.types, stamp).job((span,), split)(bounds, *a, *b, stamps, counts)
     nnz = int(np.cumsum(counts, out=counts)[-1])
     index, dtype = index_type(max(nnz, width)), a.values.dtype
     what = f"a sparse product with {nnz:,} entries"
@@ -109,7 +109,7 @@ def multiply(a: Rows, b: Rows, width: int) -> Rows:
         allocate((threads, depth, span // 64 + 8), _BITS, 0),
     )
     filler = _filler(a.types, b.types, stamp, product.types, depth)
-    filler.run([*common, *map(id, product), *map(id, scratch)], chunks, threads, batch)
+    filler.job((span,), split)(bounds, *a, *b, stamps, *product, *scratch)
     return product
 
 
@@ -125,7 +125,7 @@ class _Product:
         self.stamps = arguments.array(stamp).from_(slot * self.span)
 
     def visit(self, row: Value, term: Callable[[arithmetic.Number, Value, Value, Value], None]) -> Value:
-        """Call `term(value in a, position in b, column, distinct columns so far)` for each product; count the columns."""
+        """Call `term(value in a, position in b, column, distinct columns so far)` for each product, and count."""
         distinct = self.code.variable(0)
         with self.code.loop(*self.a.row(row)) as left:
             value = self.a.values[left]
