@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 from einloom.machine.host import get_num_threads
 
-THREAD_SECONDS = 15e-6  # of work for each thread at least: waking one takes about that long
-CHUNK_SECONDS = 10e-6  # of work in a chunk at least
+THREAD_SECONDS = 3e-6  # of work for each thread at least: handing chunks to one that is awake takes about 1 µs
+WAKE_SECONDS = 30e-6  # of work, from which a sleeping thread arrives in time to help
+CHUNK_SECONDS = 10e-6  # of work in a chunk at least, beyond one chunk for each thread
 CHUNKS_PER_THREAD = 16  # so that a thread that starts late or runs slowly holds the others up for little
 BATCH_SECONDS = 0.05  # between returns to Python, where Ctrl-C is noticed
 
@@ -14,6 +15,7 @@ class Split(NamedTuple):
     chunks: int
     threads: int
     batch: int  # chunks in one launch
+    wakes: bool = False  # whether sleeping threads are worth waking for this work alone
 
 
 _WHOLE = Split(1, 1, 1)
@@ -27,4 +29,4 @@ def split_work(seconds: float, copy_seconds: float | None = None) -> Split:
     batch = threads
     if threads > 1 and copy_seconds is None:
         batch *= max(1, min(CHUNKS_PER_THREAD, int(seconds / threads / CHUNK_SECONDS)))
-    return Split(batch * (1 + int(seconds / threads / BATCH_SECONDS)), threads, batch)
+    return Split(batch * (1 + int(seconds / threads / BATCH_SECONDS)), threads, batch, seconds >= WAKE_SECONDS)

@@ -20,6 +20,7 @@ from einloom.backends.cpu.compiler import Function, host_target
 from einloom.machine.host import MAX_THREADS
 
 SPIN_SECONDS = 2e-4  # a worker stays awake over the Python between two steps of a program, or two calls in a loop
+WAKE_EVERY = 16  # launches too short to repay waking the workers: a loop of them gains, and a lone one loses nothing
 PAUSE_SECONDS = 25e-9  # one pause instruction on an AMD Zen 5; Intel's take 5 to 50 ns
 
 _BITS = 26
@@ -27,7 +28,7 @@ _FIELD = (1 << _BITS) - 1
 # Offsets in the shared state, in words. What different threads write lies on different cache lines.
 _CLAIMS, _DONE, _STATUS = 0, 16, 17
 _KERNEL, _WORDS, _ARRAYS, _FIRST = 32, 33, 34, 35
-_BUSY, _STARTED, _WORKERS = 48, 49, 64
+_BUSY, _STARTED, _LAUNCHES, _WORKERS = 48, 49, 50, 64
 _ASLEEP, _LOCK, _WORKER_WORDS = 0, 1, 16
 
 
@@ -35,9 +36,9 @@ _ASLEEP, _LOCK, _WORKER_WORDS = 0, 1, 16
 def launcher() -> Callable[..., int]:
     """`launch(owner, job, *arrays)`, which runs chunks without the GIL and gives 0 or an error status.
 
-    The job is a string of words: the kernel's address, the first chunk, the number of chunks and of threads, and then
-    the kernel's own. The owner is whatever keeps the kernel's code alive. The workers are CPython's portable native
-    threads, but have no Python state and never take the GIL.
+    The job is a string of words: the kernel's address, the first chunk, the number of chunks and of threads, whether to
+    wake workers, and then the kernel's own. The owner is whatever keeps the kernel's code alive. The workers are
+    CPython's portable native threads, but have no Python state and never take the GIL.
     """
     state = (ctypes.c_int64 * (_WORKERS + _WORKER_WORDS * MAX_THREADS + 16))()
     address = ctypes.addressof(state) + -ctypes.addressof(state) % 128
@@ -91,8 +92,8 @@ class _Shared:
 
 def _launch(address: int, worker: int, code: Code, objects: Array, _: Value) -> Value:
     shared, job = _Shared(code, address), call_python(code, "PyBytes_AsString", objects[1])
-    kernel, first, chunks, threads = (Array.at(job, WORD)[word] for word in range(4))
-    words, arrays = job + 4 * WORD.itemsize, objects.from_(2).location()
+    kernel, first, chunks, threads, wakes = (Array.at(job, WORD)[word] for word in range(5))
+    words, arrays = job + 5 * WORD.itemsize, objects.from_(2).location()
     status, alone = code.variable(0), code.variable(threads.equals(1))
     with code.if_(threads > 1):
         alone.set(shared.update("xchg", _BUSY, 1).equals(1))  # if another caller has the workers
@@ -109,7 +110,8 @@ def _launch(address: int, worker: int, code: Code, objects: Array, _: Value) -> 
         for word, value in posted.items():
             shared.words[word] = value
         shared.update("xchg", _CLAIMS, (threads << 2 * _BITS) | (chunks << _BITS))
-        with code.loop(1, threads) as slot:
+        launches = shared.words[_LAUNCHES] = shared.words[_LAUNCHES] + 1
+        with code.if_(wakes.equals(1) | (launches % WAKE_EVERY).equals(0)), code.loop(1, threads) as slot:
             own = slot * _WORKER_WORDS + _WORKERS
             with code.if_(shared.update("xchg", own + _ASLEEP, 0).equals(1)):
                 call_python(code, "PyThread_release_lock", shared.words[own + _LOCK])

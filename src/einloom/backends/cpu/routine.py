@@ -26,9 +26,9 @@ class Routine(Function):
 
         It returns to Python after each batch, so that Ctrl-C works.
         """
-        pack = struct.Struct(f"{4 + len(words)}q").pack
+        pack = struct.Struct(f"{5 + len(words)}q").pack
         launches = [
-            partial(launcher(), self, pack(self.address, first, split.batch, split.threads, *words))
+            partial(launcher(), self, pack(self.address, first, split.batch, split.threads, split.wakes, *words))
             for first in range(0, split.chunks, split.batch)
         ]
 
