@@ -20,6 +20,14 @@ SHAPES = ("square", "tall", "wide", "long-inner")
 MATRIX_RANGE = (64, 65_536)
 
 
+def as_tuple(results: Any) -> tuple:
+    return results if isinstance(results, tuple) else (results,)
+
+
+def own_rows(array: np.ndarray, process_rank: int, ranks: int) -> np.ndarray:
+    return np.array_split(array, ranks)[process_rank].copy()
+
+
 def softmax(x: Tensor) -> Tensor:
     weights = np.exp(x - x.max(axis=-1, keepdims=True))
     return weights / weights.sum(axis=-1, keepdims=True)

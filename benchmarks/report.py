@@ -1,10 +1,10 @@
 """Results as text. Every ratio is the peer's time over einloom's, so above 1 einloom is faster."""
 
 from collections.abc import Iterator, Sequence
+from math import isfinite
 from statistics import geometric_mean, median
 
-from benchmarks.cases import SETS
-from benchmarks.results import Comparison, Reading, Row, Target
+from benchmarks.results import WRITTEN_ORDER, Comparison, Reading, Row, Target
 
 LABEL_WIDTH = 52
 LONG_SECONDS = 0.01  # CPU time is counted in scheduler ticks, so only longer calls show the use of threads
@@ -21,14 +21,19 @@ def line(row: Row) -> str:
 
 def reading_line(row: Reading) -> str:
     parts = " + ".join(f"{name} {value:.1f}" for name, value in row.parts.items())
-    bound = f"{row.bound:.1f} {row.unit}" + (f" ({parts})" if parts else "")
-    return f"{row.value:9.1f} {row.unit:<3}  at most {bound}: {verdict(row.met)}"
+    limits = [
+        f"{word} {limit:.4g}" for word, limit in (("at least", row.floor), ("at most", row.bound)) if isfinite(limit)
+    ]
+    target = f"{' and '.join(limits)} {row.unit}" + (f" ({parts})" if parts else "") + f": {verdict(row.met)}"
+    return f"{row.value:9.2f} {row.unit:<3} {row.kind}  {target if limits else ''}"
 
 
 def comparison_line(row: Comparison) -> str:
     best = row.fastest()
     others = [name for name in row.timings if row.fastest((name,)) and name != best]
     ratios = [f"{row.speedup((name,)):5.2f}x {name:<7}" for name in ([best] if best else []) + others]
+    if WRITTEN_ORDER in row.timings:
+        ratios.append(f"{row.timings[WRITTEN_ORDER].seconds / row.seconds:5.2f}x {WRITTEN_ORDER}")
     share = f"{row.least_seconds / row.seconds:4.0%} of limit"
     return "  ".join([f"{row.seconds * 1e3:9.4f} ms", share, *ratios, *row.tags]).rstrip()
 
@@ -38,12 +43,13 @@ def target_lines(rows: Sequence[Comparison], target: Target) -> Iterator[str]:
     yield f"{target.title}:" + ("" if rows else " not measured")
     if not rows:
         return
-    groups = {name: [row for row in rows if row.set == name] for name in SETS} | {"all": rows}
+    sets = dict.fromkeys(row.set for row in rows)
+    groups = {name: [row for row in rows if row.set == name] for name in sets} | {"all": rows}
     for name, group in groups.items():
         if group:
-            mean = geometric_mean(row.speedup(target.peers) for row in group)
-            worst, label = min((row.speedup(target.peers), row.label) for row in group)
-            yield f"  {name:<8} {len(group):4} cases  geometric mean {mean:5.2f}x  worst {worst:5.2f}x ({label})"
+            mean = geometric_mean(row.speedup(target.peers, target.subject) for row in group)
+            worst, label = min((row.speedup(target.peers, target.subject), row.label) for row in group)
+            yield f"  {name:<10} {len(group):4} cases  geometric mean {mean:5.2f}x  worst {worst:5.2f}x ({label})"
     absent = [peer for peer in target.peers if any(peer not in row.timings for row in rows)]
     caveat = f" (without {', '.join(absent)})" if absent else ""
     for kind, value, bound in (("geometric mean", mean, target.mean), ("worst case", worst, target.worst)):
@@ -66,8 +72,11 @@ def summary(rows: Sequence[Row], targets: Sequence[Target]) -> list[str]:
     if busy:
         lines.append("busy cores in calls over 10 ms: " + ", ".join(f"{n} {median(v):.1f}" for n, v in busy.items()))
     lines += [text for target in targets for text in target_lines(comparisons, target)]
-    if readings:
-        lines.append(f"targets met: {sum(row.met for row in readings)} of {len(readings)}")
+    for kind in dict.fromkeys(row.kind for row in readings):
+        group = [row for row in readings if row.kind == kind]
+        values = [row.value for row in group]
+        spread = f"{kind}: {min(values):.4g} to {max(values):.4g}, median {median(values):.4g} {group[0].unit}; "
+        lines.append(spread * bool(kind) + f"within bounds: {sum(row.met for row in group)} of {len(group)}")
     if wrong := sum(bool(row.wrong) for row in rows):
         lines.append(f"WRONG ANSWERS in {wrong} cases")
     return lines

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from math import inf
 
 from benchmarks.timing import Timing
 
 SUBJECT = "einloom"
+WRITTEN_ORDER = "reorder=False"  # einloom too, and so no peer
 
 
 @dataclass(frozen=True)
@@ -26,17 +28,17 @@ class Comparison:
 
     def fastest(self, peers: tuple[str, ...] = ()) -> str | None:
         """The fastest of `peers` that ran, or of all the peers."""
-        present = [name for name in peers or self.timings if name in self.timings and name != SUBJECT]
+        present = [name for name in peers or self.timings if name in self.timings.keys() - {SUBJECT, WRITTEN_ORDER}]
         return min(present, key=lambda name: self.timings[name].seconds, default=None)
 
-    def speedup(self, peers: tuple[str, ...] = ()) -> float | None:
+    def speedup(self, peers: tuple[str, ...] = (), subject: str = SUBJECT) -> float | None:
         peer = self.fastest(peers)
-        return self.timings[peer].seconds / self.seconds if peer else None
+        return self.timings[peer].seconds / self.timings[subject].seconds if peer else None
 
 
 @dataclass(frozen=True)
 class Reading:
-    """One figure that must not exceed its bound."""
+    """One figure that must lie between its floor and its bound."""
 
     label: str
     value: float
@@ -44,10 +46,12 @@ class Reading:
     unit: str
     wrong: tuple[str, ...] = ()
     parts: dict[str, float] = field(default_factory=dict)  # what the bound is made of
+    floor: float = -inf
+    kind: str = ""  # readings of one kind are summed up together
 
     @property
     def met(self) -> bool:
-        return self.value <= self.bound and not self.wrong
+        return self.floor <= self.value <= self.bound and not self.wrong
 
 
 Row = Comparison | Reading
@@ -62,3 +66,4 @@ class Target:
     mean: float | None = None
     worst: float | None = None
     covers: Callable[[Comparison], bool] = lambda row: True
+    subject: str = SUBJECT

@@ -118,7 +118,7 @@ def fastest(modes: Iterable[Contender]) -> Contender:
     return min(trials[:2], key=lambda trial: min(trial[0], turn(trial[1]).seconds))[1]
 
 
-def alternate(contenders: dict[str, Contender]) -> dict[str, Timing]:
+def alternate(contenders: dict[str, Contender], least_rounds: int = LEAST_ROUNDS) -> dict[str, Timing]:
     """Medians over rounds in which each warmed-up contender has one turn. The order rotates."""
     turns: dict[str, list[Timing]] = {name: [] for name in contenders}
     order = list(contenders)
@@ -129,7 +129,7 @@ def alternate(contenders: dict[str, Contender]) -> dict[str, Timing]:
             for name in order:
                 turns[name].append(turn(contenders[name]))
             order.append(order.pop(0))
-            if rounds >= LEAST_ROUNDS and time.perf_counter() > deadline:
+            if rounds >= least_rounds and time.perf_counter() > deadline:
                 break
     finally:
         gc.enable()

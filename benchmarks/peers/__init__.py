@@ -14,7 +14,8 @@ from typing import Any
 
 from benchmarks.timing import Contender, fastest
 
-NAMES = ("aocl", "mkl", "pytorch", "scipy")
+ON_RANKS = ("ctf", "dtensor", "jax", "mpi4py")
+NAMES = ("aocl", "mkl", "pytorch", "scipy", *ON_RANKS, "z3")
 
 versions: dict[str, str] = {}  # every peer asked for in this process, for the report
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from benchmarks import limits, peers, report
 from benchmarks.cases import Selection
-from benchmarks.results import Row, Target
-from benchmarks.suites import latency, matrices, memory, scaling, tensors
+from benchmarks.results import SUBJECT, WRITTEN_ORDER, Row, Target
+from benchmarks.suites import latency, matrices, memory, ranks, scaling, tensors
 
 NO_SLOWER = 0.95  # "no slower" in every single case allows 5% for the noise of one median
 
@@ -51,6 +51,20 @@ SUITES = {
     "interfaces": Suite("one SpMM through each way of calling it", matrices.interfaces, (OVER_SCIPY,)),
     "latency": Suite("repeated calls, first calls and a cold start", latency.run),
     "memory": Suite("peak resident memory above the inputs", memory.run),
+    "ranks": Suite(
+        "dense programs on two MPI ranks",
+        ranks.run,
+        tuple(
+            target
+            for note, subject in (("", SUBJECT), (f", with {WRITTEN_ORDER}", WRITTEN_ORDER))
+            for target in (
+                Target(f"over DTensor{note}", ("dtensor",), 3.0, NO_SLOWER, subject=subject),
+                Target(f"over the faster of JAX and CTF{note}", ("jax", "ctf"), 2.0, NO_SLOWER, subject=subject),
+                Target(f"over mpi4py by hand{note}", ("mpi4py",), worst=NO_SLOWER, subject=subject),
+            )
+        ),
+        threads=(1,),
+    ),
 }
 
 

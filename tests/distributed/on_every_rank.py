@@ -1,37 +1,51 @@
 """Checks that every rank of a job runs; test_ranks.py starts the jobs."""
 
+import os
+import sys
+import tracemalloc
+from pathlib import Path
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
 from mpi4py import MPI
 
 import einloom as el
-from einloom.distributed import mpi
+from einloom.distributed import mpi, redistribute
 from tests.cases import random_einsum, random_program
+from tests.distributed.forced import run_forced, spread
 from tests.oracle import assert_matches, dense, stored
 
-RANK, RANKS = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
+WORLD = MPI.COMM_WORLD
+RANK, RANKS = WORLD.rank, WORLD.size
+SEEDS = range(int(os.environ.get("SEEDS", 50 if RANKS <= 4 else 8)))  # ranks that share cores wait long for each other
 
 
-def spread(operands, rng):
-    """The first operand distributed along any mode, and most of the others."""
-    modes = [int(rng.integers(np.ndim(dense(o)))) if np.ndim(dense(o)) else None for o in operands]
-    chosen = [n == 0 or rng.random() < 0.7 for n in range(len(operands))]
-    return [el.distribute(o, RANKS - 1, mode=mode) if c else o for o, mode, c in zip(operands, modes, chosen)]
+def seeded():
+    """Generators, with small pieces moved in each of the two ways in turn."""
+    usual = redistribute.SMALL_PIECE
+    for seed in SEEDS:
+        redistribute.SMALL_PIECE = usual * ((seed + RANK * (seed % 3 == 0)) % 2)
+        yield np.random.default_rng([RANKS, seed])
+    redistribute.SMALL_PIECE = usual
 
 
-def any_mapping(program, operands, rng):
-    """The program's plan for a machine so lopsided that, over many cases, every kind of move is chosen."""
-    machine = el.Machine(*(10.0 ** rng.uniform(-3, 9, 4)))
-    return program.plan(*operands, machine=machine)
+def counted(call):
+    before = el.bytes_sent()
+    return call(), WORLD.allreduce(el.bytes_sent() - before)
+
+
+def same_error(error, message, call):
+    with pytest.raises(error, match=message) as raised:
+        call()
+    assert len(set(WORLD.allgather(str(raised.value)))) == 1
 
 
 def check_random_einsums():
-    for seed in range(60):
-        rng = np.random.default_rng([RANKS, seed])
+    for rng in seeded():
         subscripts, operands, arrays = random_einsum(rng)
-        program, distributed = el.program(lambda *xs: el.einsum(subscripts, *xs)), spread(operands, rng)  # noqa: B023
-        result, alone = el.gather(any_mapping(program, distributed, rng)(*distributed)), program(*operands)
+        result = el.gather(run_forced(lambda *xs: el.einsum(subscripts, *xs), spread(operands, rng), rng))  # noqa: B023
+        alone = el.einsum(subscripts, *operands)
         assert_matches(result, np.einsum(subscripts, *arrays))
         assert type(result) is type(alone)
         if sp.issparse(alone) or isinstance(alone, el.SparseTensor):
@@ -39,14 +53,29 @@ def check_random_einsums():
 
 
 def check_random_programs():
-    for seed in range(60):
-        rng = np.random.default_rng([RANKS, seed])
+    for rng in seeded():
         function, operands, arrays = random_program(rng)
         distributed = spread(operands, rng)
-        for result, expected in zip(
-            any_mapping(el.program(function), distributed, rng)(*distributed), function(*arrays)
-        ):
-            np.testing.assert_allclose(dense(result), expected, rtol=1e-9, atol=1e-9)
+        for results in (run_forced(function, distributed, rng), el.program(function)(*distributed)):
+            for result, expected in zip(results, function(*arrays)):
+                np.testing.assert_allclose(dense(result), expected, rtol=1e-9, atol=1e-9)
+
+
+def check_dense_programs_send_the_predicted_bytes():
+    def function(a, b, c):
+        return np.tanh(np.einsum("ijk,kl->ijl", a, b)).max(axis=1) @ c + (b @ c).sum()
+
+    for number, rng in enumerate(seeded()):
+        mpi.MESSAGE_BYTES = 200 if number % 4 == 0 else 1 << 30  # so that long messages go in parts
+        i, j, k, m, n = rng.integers(1, 14, 5)
+        arrays = [rng.random(shape) - 0.5 for shape in ((i, j, k), (k, m), (m, n))]
+        operands = spread(arrays, rng)
+        result = run_forced(function, operands, rng)
+        assert len({each.tobytes() for each in WORLD.allgather(el.gather(result))}) == 1  # replicas have equal bits
+        np.testing.assert_allclose(el.gather(result), function(*arrays), atol=1e-12)
+        plan = el.program(function).plan(*operands, machine=el.Machine(*10.0 ** rng.uniform(-3, 9, 4)))
+        assert counted(lambda: plan(*operands))[1] == plan.comm_bytes  # noqa: B023
+    mpi.MESSAGE_BYTES = 1 << 30
 
 
 def check_uneven_and_empty_blocks():
@@ -72,23 +101,95 @@ def check_opaque_operations():
     rng = np.random.default_rng(0)
     a, b = rng.random((7, 4, 4)), rng.random((7, 4, 3))
     for _ in range(4):
-        distributed = spread([a, b], rng)
-        for result, expected in zip(any_mapping(el.program(function), distributed, rng)(*distributed), function(a, b)):
+        for result, expected in zip(run_forced(function, spread([a, b], rng), rng), function(a, b)):
             assert_matches(result, expected)
 
 
-def check_counted_bytes_equal_the_plans():
-    mpi.MESSAGE_BYTES = 1000  # so that long messages go in parts
-    rng, transport = np.random.default_rng(0), mpi.world()
-    program, total = el.program(lambda a, b, c: np.tanh(a @ b) @ c + (a @ b).sum()), 0
-    arrays = [rng.random(shape) for shape in ((41, 30), (30, 23), (23, 7))]
-    for _ in range(10):
-        operands = spread(arrays, rng)
-        plan, before = any_mapping(program, operands, rng), transport.bytes_sent
-        plan(*operands)
-        assert MPI.COMM_WORLD.allreduce(transport.bytes_sent - before) == plan.comm_bytes
-        total += plan.comm_bytes
-    assert (total > 0) == (RANKS > 1)
+def check_streaming_keeps_within_its_limit():
+    a, b = np.random.default_rng(0).random((2, 601, 601))
+    operands, limit = [el.distribute(a), el.distribute(b)], 2.9 * b.nbytes / RANKS
+    program = el.program(lambda a, b: a @ b, memory_limit=limit)
+    plan = program.plan(*operands)
+    assert bool(plan.mapping.panels) == (RANKS > 1)
+    program(*operands)
+    tracemalloc.start()
+    result, sent = counted(lambda: program(*operands))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak <= 1.05 * limit
+    assert sent == plan.comm_bytes
+    assert_matches(result, a @ b)
+
+
+def check_joining_local_blocks():
+    lengths = [3 * rank % 5 for rank in range(1, RANKS + 1)]
+    whole = np.arange(2.0 * sum(lengths)).reshape(2, -1) % 3
+    own = np.split(whole, np.cumsum(lengths), axis=1)[RANK].copy()
+    joined = el.from_local(own, mode=1)
+    assert_matches(el.from_local(sp.csr_array(own), mode=-1), whole)
+    own[...] = -1
+    assert_matches(joined, whole)
+    if RANKS > 1:
+        same_error(ValueError, "rank 1 has float64.1, 3", lambda: el.from_local(np.ones((1, 2 + RANK))))
+        same_error(ValueError, "rank 1 has int", lambda: el.from_local(np.ones(2, int if RANK else float)))
+
+
+def check_random_tensors_equal_numpys():
+    for shape, mode in [((), None), (7, None), ((5, 3), None), ((1, 9, 3), None), ((3, 5, 7), 2), ((0, 3), None)]:
+        for dtype in (np.float32, np.float64):
+            drawn = el.gather(el.random(shape, dtype, seed=5, mode=mode))
+            np.testing.assert_array_equal(drawn, np.random.default_rng(5).random(shape, dtype), strict=True)
+    assert len(set(WORLD.allgather(el.random(()).local.item()))) == 1
+    assert float(el.random(())) != float(el.random(()))
+    same_error(TypeError, "float32 or float64", lambda: el.random(3, int))
+    if RANKS > 1:
+        same_error(ValueError, "seed 0, but rank 1 has .* seed 1", lambda: el.random(9, seed=RANK))
+
+
+def check_files_in_parallel():
+    folder, rng = Path(sys.argv[1]), np.random.default_rng(0)
+    arrays = [rng.random((9, 5)), rng.random((1, 11, 2)) < 0.5, np.array(2 + 1j), np.zeros((0, 3), np.int8)]
+    for number, array in enumerate(arrays):
+        el.write(folder / f"{number}.npy", spread([array], rng)[0])
+        np.testing.assert_array_equal(np.load(folder / f"{number}.npy"), array, strict=True)
+        assert_matches(el.read(folder / f"{number}.npy", distributed=True), array)
+    el.write(folder / "sparse.mtx", el.distribute(sp.csr_array(np.eye(5))))
+    assert_matches(el.read(folder / "sparse.mtx", distributed=True), np.eye(5))
+    if RANK == 0:
+        np.save(folder / "fortran.npy", np.asfortranarray(arrays[0], ">f8"))
+        (folder / "cut.npy").write_bytes((folder / "0.npy").read_bytes()[:-1])
+    WORLD.Barrier()
+    (read, sent), kept = counted(lambda: el.read(folder / "fortran.npy", distributed=True)), sorted(folder.iterdir())
+    assert_matches(read, arrays[0])
+    assert sent == 0
+    same_error(ValueError, "cut.npy: the file is cut off", lambda: el.read(folder / "cut.npy", distributed=True))
+    same_error(FileNotFoundError, "no folder", lambda: el.write(folder / "absent" / "x.npy", read))
+    same_error(ValueError, "only dense", lambda: el.write(folder / "0.npy", el.distribute(sp.eye_array(3))))
+
+    def full_disk(descriptor):
+        if RANK == RANKS - 1:
+            raise OSError(28, "No space left on device")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", full_disk)
+        same_error(OSError, "No space left", lambda: el.write(folder / "0.npy", read + 1))
+    WORLD.Barrier()
+    assert sorted(folder.iterdir()) == kept
+    np.testing.assert_array_equal(np.load(folder / "0.npy"), arrays[0])
+
+
+def check_a_stored_family_runs():
+    family, rng = el.load_family(Path(__file__).parents[1] / "families" / "version-1.json"), np.random.default_rng(1)
+    for m, k, n in [(301, 7, 95), (3, 410, 2), (1, 1, 1)]:
+        a, b, c = rng.random((m, k)), rng.random((k, n)), rng.random((n, 8))
+        plan, operands = family.select(ranks=RANKS, m=m, k=k, n=n), list(map(el.distribute, (a, b, c)))
+        result, sent = counted(lambda: plan(*operands))  # noqa: B023
+        assert sent == plan.comm_bytes
+        for results in (result, plan(*spread([a, b, c], rng))):
+            assert_matches(results["chain"], a @ b @ c)
+            assert_matches(results["rest"][0], np.maximum(a, 0.5).sum(axis=1))
+    same_error(ValueError, "plan is for 97 ranks", lambda: family.select(ranks=97, m=1, k=1, n=1)(*operands))
+    same_error(ValueError, "operand 2 is", lambda: plan(*operands[:2], np.ones((1, 8 + (RANK == RANKS - 1)))))
 
 
 def check_placing_inputs_once():
@@ -99,28 +200,23 @@ def check_placing_inputs_once():
 
 
 def check_every_rank_raises_the_same_error():
-    def same(error, message, call):
-        with pytest.raises(error, match=message) as raised:
-            call()
-        assert len(set(MPI.COMM_WORLD.allgather(str(raised.value)))) == 1
-
     x, last = el.distribute(np.ones((8, 8))), RANK == RANKS - 1
     damaged = sp.csr_array(np.eye(8))
     damaged.indices[-1] += 5 * last
-    same(ValueError, "index 12, out of range", lambda: el.einsum("ij,jk->ik", damaged, x))
-    same(ValueError, "'j' is 8 in operand 0 but 9", lambda: el.einsum("ij,j->i", x, np.ones(8 + last)))
-    same(np.linalg.LinAlgError, "Singular", lambda: np.linalg.solve(x, x))
-    same(ValueError, "must pass a tensor", lambda: el.distribute(None))
-    same(ValueError, "root must be", lambda: el.gather(x, root=RANKS))
-    same(MemoryError, "at least", lambda: el.program(lambda x: x + 1, memory_limit=1)(x))
+    same_error(ValueError, "index 12, out of range", lambda: el.einsum("ij,jk->ik", damaged, x))
+    same_error(ValueError, "'j' is 8 in operand 0 but 9", lambda: el.einsum("ij,j->i", x, np.ones(8 + last)))
+    same_error(np.linalg.LinAlgError, "Singular", lambda: np.linalg.solve(x, x))
+    same_error(ValueError, "must pass a tensor", lambda: el.distribute(None))
+    same_error(ValueError, "root must be", lambda: el.gather(x, root=RANKS))
+    same_error(MemoryError, "at least", lambda: el.program(lambda x: x + 1, memory_limit=1)(x))
     if RANKS > 1:
-        same(
+        same_error(
             ValueError,
             rf"float64\[8, 2\] on rank 0 but float64\[8, 3\] on rank {RANKS - 1}",
             lambda: x @ np.ones((8, 2 + last)),
         )
-        same(ValueError, "different calls", lambda: x.sum(axis=int(last)))
-        same(ValueError, "has shape", lambda: el.distribute(np.ones(2 + last)))
+        same_error(ValueError, "different calls", lambda: x.sum(axis=int(last)))
+        same_error(ValueError, "has shape", lambda: el.distribute(np.ones(2 + last)))
     assert float(x.sum()) == 64
 
 

@@ -8,25 +8,42 @@ PRELUDE = "import sys, numpy as np, einloom as el; from mpi4py import MPI; x = e
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 3, 4])
-def test_every_check_passes_on_real_ranks(ranks):
-    done = launch("-m", "tests.distributed.on_every_rank", ranks=ranks)
+def test_every_check_passes_on_real_ranks(ranks, tmp_path):
+    done = launch("-m", "tests.distributed.on_every_rank", tmp_path, ranks=ranks)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("passed") == 7
+    assert done.stdout.count("passed") == 12
 
 
-def test_more_ranks_than_any_extent():
-    script = "from tests.distributed import on_every_rank as r; r.check_uneven_and_empty_blocks()"
-    done = launch("-c", script, ranks=5)
+@pytest.mark.parametrize("ranks", [5, 6, 7, 8])
+def test_more_ranks_than_extents_and_grids_of_three_axes(ranks):
+    checks = "uneven_and_empty_blocks", "dense_programs_send_the_predicted_bytes"
+    script = "from tests.distributed import on_every_rank as r\n" + "".join(f"r.check_{name}()\n" for name in checks)
+    done = launch("-c", script, ranks=ranks)
+    assert done.returncode == 0, done.stderr
+
+
+def test_all_ranks_plan_with_the_machine_file_of_rank_0(tmp_path):
+    (tmp_path / "0.toml").write_text("latency = 7.0")
+    script = (
+        "import os; os.environ['EINLOOM_MACHINE'] = os.environ['PMI_RANK'] + '.toml'\n"
+        f"{PRELUDE}assert el.einsum_plan('i->', x).seconds > 7 and float(x.sum()) == 9"
+    )
+    done = launch("-c", script, ranks=2, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize(
-    ("fault", "message"), [("raise KeyError('only here')", "only here"), ("sys.exit(3)", "another rank has exited")]
+    ("fault", "message"),
+    [
+        ("raise KeyError('only here')", "only here"),
+        ("sys.exit(3)", "another rank has exited"),
+        ("import os; os.kill(os.getpid(), 9)", "signal 9"),
+    ],
 )
 def test_a_fault_on_one_rank_ends_the_job(fault, message):
     done = launch("-c", f"{PRELUDE}if MPI.COMM_WORLD.rank == 1: {fault}\nprint('sum', float(x.sum()))", ranks=3)
     assert done.returncode != 0
-    assert message in done.stderr
+    assert message in done.stderr + done.stdout
     assert "sum 9" not in done.stdout
 
 

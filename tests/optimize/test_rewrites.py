@@ -27,7 +27,7 @@ def test_every_rewrite_keeps_values_and_patterns(seed):
     for rewrite in PASSES:
         graphs.append(verify(rewrite(graphs[-1])))
     patterns = [result.present for result in interpret(traced, inputs)]
-    for graph in [*graphs, *candidates(traced)]:
+    for graph in [*graphs, *(each for group in candidates(traced, orders=6) for each in group)]:
         for result, expected, pattern in zip(interpret(graph, inputs), function(*arrays), patterns):
             np.testing.assert_allclose(result.values, expected, rtol=1e-9, atol=1e-9)
             np.testing.assert_array_equal(result.present, pattern)

@@ -12,12 +12,12 @@ from einloom.api.operands import Signature, read_operand, whole
 from einloom.api.results import from_library
 from einloom.api.tensor import SparseTensor, read_only
 from einloom.distributed.mpi import world
-from einloom.distributed.redistribute import boxes, move, only_on, transfer
+from einloom.distributed.redistribute import mover
 from einloom.graph.nodes import Tensor
 from einloom.graph.spec import Spec, checked_dtype
 from einloom.graph.tracer import CAPTURE
-from einloom.mapping.placement import Placements, Replicated, Split, block, default_placements
-from einloom.runtime.executor import copied
+from einloom.mapping.placement import Boxes, Layout, Replicated, default_layout, replicated, split
+from einloom.mapping.routes import Route, only_on, route
 from einloom.storage.statistics import bucket
 from einloom.storage.stored import Stored
 
@@ -25,13 +25,13 @@ from einloom.storage.stored import Stored
 class DistTensor(Eager):
     """An immutable dense or sparse tensor over all ranks. Every rank must make every call on it, in the same order."""
 
-    def __init__(self, local: Tensor, shape: tuple[int, ...], placements: Placements, from_scipy: bool = False) -> None:
-        self._data, self.placements, self.nnz = local, placements, None
+    def __init__(self, local: Tensor, shape: tuple[int, ...], layout: Layout, from_scipy: bool = False) -> None:
+        """`layout` is simplified, so that equal blocks give equal signatures."""
+        self._data, self.layout, self.nnz = local, layout, None
         if isinstance(local, Stored):
-            counts = world().share(len(local.values))
-            self.nnz = counts[0] if placements == (Replicated(),) else sum(counts)
+            self.nnz = sum(world().share(len(local.values))) // layout.parts(Replicated())
         library, nnz = "scipy" if from_scipy else "einloom", None if self.nnz is None else bucket(self.nnz)
-        self._signature = Signature(library, shape, local.dtype, nnz, False, placements)
+        self._signature = Signature(library, shape, local.dtype, nnz, False, layout)
 
     @property
     def local(self) -> np.ndarray | SparseTensor:
@@ -41,8 +41,7 @@ class DistTensor(Eager):
     @property
     def local_slices(self) -> tuple[slice, ...]:
         """Where `local` lies in the whole tensor."""
-        held = block(self.shape, self.placements, (world().ranks,), world().rank)
-        return tuple(slice(span.start, span.stop) for span in held)
+        return tuple(slice(span.start, span.stop) for span in self.layout.block(self.shape, world().rank))
 
     def map(self, function: Callable) -> Any:
         """Apply `function`, which takes and returns an array, to the stored values only."""
@@ -58,15 +57,15 @@ class DistTensor(Eager):
                 )
             return np.array(result, checked_dtype(result.dtype, "the function's result"))
 
-        return self._like(world().together(mapped), self.placements)
+        return self._like(world().together(mapped), self.layout)
 
-    def _like(self, local: Tensor, placements: Placements) -> "DistTensor":
-        return DistTensor(local, self.shape, placements, self._signature[0] == "scipy")
+    def _like(self, local: Tensor, layout: Layout) -> "DistTensor":
+        return DistTensor(local, self.shape, layout, self._signature[0] == "scipy")
 
-    def _moved(self, target: Placements) -> "DistTensor":
-        if target == self.placements:
+    def _moved(self, target: Layout) -> "DistTensor":
+        if (target := target.simplified()) == self.layout:
             return self
-        return self._like(copied(move(self._data, self._spec, self.placements, target, world())), target)
+        return self._like(mover(self._spec, route(self._spec, self.layout, target), world())(self._data), target)
 
     @property
     def _spec(self) -> Spec:
@@ -91,7 +90,7 @@ class DistTensor(Eager):
         return bool(self.item())
 
     def __repr__(self) -> str:
-        return f"<DistTensor {self._spec}, {', '.join(map(str, self.placements))} over {world().ranks} ranks>"
+        return f"<DistTensor {self._spec}, {self.layout} over {world().ranks} ranks>"
 
 
 def distribute(tensor: Any = None, root: int = 0, *, mode: int | None = None) -> DistTensor:
@@ -99,36 +98,89 @@ def distribute(tensor: Any = None, root: int = 0, *, mode: int | None = None) ->
 
     It is split along `mode`: by default the first that gives every rank a share, or else the longest.
     """
-    if isinstance(tensor, DistTensor):
-        return tensor if mode is None else tensor._moved((Split(normalize_axis_index(mode, tensor.ndim)),))
     transport = world()
+    if isinstance(tensor, DistTensor):
+        return tensor if mode is None else tensor._moved(agreed_layout(tensor.shape, mode))
 
     def described() -> tuple[Tensor | None, tuple]:
         if _checked_root(root) != transport.rank:
             return None, (root, getattr(tensor, "shape", None))
         if tensor is None:
             raise ValueError(f"rank {root} is the root, so it must pass a tensor, not None")
-        signature, data = read_operand(tensor, "the tensor")
-        data = whole(signature, data)
-        spec = Spec(data.shape, checked_dtype(data.dtype, "the tensor"), signature.nnz)
-        split = (
-            default_placements(spec.shape, (transport.ranks,))
-            if mode is None
-            else (Split(normalize_axis_index(mode, len(spec.shape))),)
-        )
-        return data, (root, spec.shape, spec, split, signature.library == "scipy")
+        data, spec, from_scipy = _own_operand(tensor, "the tensor")
+        return data, (root, spec.shape, spec, _layout(spec.shape, mode), from_scipy, None if spec.shape else data)
 
     data, own = transport.together(described)
     views = transport.share(own)
     if len(roots := {view[0] for view in views}) > 1:
         raise ValueError(f"the ranks pass different roots: {sorted(roots)}")
-    _, shape, spec, placements, from_scipy = views[root]
+    _, shape, spec, layout, from_scipy, scalar = views[root]
     for rank, (_, other, *_) in enumerate(views):
         if other is not None and tuple(other) != shape:
             raise ValueError(f"the tensor has shape {shape} on rank {root} but {tuple(other)} on rank {rank}")
-    local = transfer(data, spec, only_on(root, shape, transport), boxes(shape, placements, transport), transport)
-    assert local is not None
-    return DistTensor(local, shape, placements, from_scipy)
+    if not shape:
+        return DistTensor(np.array(scalar, spec.dtype), shape, layout)
+    return _assembled(data, spec, only_on(root, shape, transport.ranks), layout, from_scipy)
+
+
+def from_local(block: Any, mode: int = 0) -> DistTensor:
+    """The ranks' dense or sparse blocks, joined along `mode` in the order of the ranks. Their lengths may differ."""
+    transport = world()
+
+    def described() -> tuple[Tensor, tuple[Spec, bool, int]]:
+        data, spec, from_scipy = _own_operand(block, "the block")
+        return data, (spec, from_scipy, normalize_axis_index(mode, len(spec.shape)))
+
+    data, own = transport.together(described)
+    views = transport.share(own)
+    first, _, mode = views[0]
+    kinds = [(s.dtype, s.sparse, m, s.shape[:m], s.shape[m + 1 :]) for s, _, m in views]
+    for rank, (spec, _, other) in enumerate(views):
+        if kinds[rank] != kinds[0]:
+            raise ValueError(
+                f"blocks may differ only in their length along the mode, but rank 0 has {first} along mode {mode} "
+                f"and rank {rank} has {spec} along mode {other}"
+            )
+    stop = np.array([spec.shape for spec, *_ in views])
+    start, ends = np.zeros_like(stop), np.cumsum(stop[:, mode])
+    start[:, mode], stop[:, mode] = ends - stop[:, mode], ends
+    joined = Spec(tuple(stop[-1].tolist()), first.dtype, first.nnz)
+    return _assembled(data, joined, Boxes(start, stop), _layout(joined.shape, mode), all(view[1] for view in views))
+
+
+def _own_operand(tensor: Any, name: str) -> tuple[Tensor, Spec, bool]:
+    """Its data, its spec, and whether it is SciPy's."""
+    if isinstance(tensor, DistTensor):
+        raise TypeError(f"{name} is distributed already")
+    signature, data = read_operand(tensor, name)
+    data = whole(signature, data)
+    return data, Spec(data.shape, checked_dtype(data.dtype, name), signature.nnz), signature.library == "scipy"
+
+
+def _assembled(data: Tensor | None, spec: Spec, held: Boxes, layout: Layout, from_scipy: bool) -> DistTensor:
+    way = Route(held, layout.boxes(spec.shape), np.zeros(layout.ranks, int))
+    return DistTensor(mover(spec, way, world())(data), spec.shape, layout, from_scipy)
+
+
+def _layout(shape: tuple[int, ...], mode: int | None) -> Layout:
+    ranks = world().ranks
+    layout = default_layout(shape, ranks) if mode is None else split(normalize_axis_index(mode, len(shape)), ranks)
+    return layout.simplified()
+
+
+def agreed_layout(shape: tuple[int, ...], mode: int | None, *others: object) -> Layout:
+    """Of a tensor split along `mode`. All ranks must have the same arguments."""
+    layout = world().together(lambda: _layout(shape, mode))
+    views = world().share(", ".join(map(str, (f"shape {shape}", layout, *others))))
+    for rank, view in enumerate(views):
+        if view != views[0]:
+            raise ValueError(f"the ranks disagree: rank 0 has {views[0]}, but rank {rank} has {view}")
+    return layout
+
+
+def bytes_sent() -> int:
+    """Of tensors' data, by this rank since it started. Over all ranks, a call adds its plan's `comm_bytes`."""
+    return world().bytes_sent
 
 
 def gather(tensor: Any, root: int | None = None) -> Any:
@@ -137,18 +189,16 @@ def gather(tensor: Any, root: int | None = None) -> Any:
         raise TypeError(f"gather takes a DistTensor, not {type(tensor).__name__}")
     transport = world()
     transport.together(lambda: root is None or _checked_root(root))
-    if len(views := set(transport.share((root, str(tensor._spec), tensor.placements)))) > 1:
+    if len(views := set(transport.share((root, str(tensor._spec), str(tensor.layout))))) > 1:
         raise ValueError(f"the ranks gather different tensors, or to different roots: {sorted(map(str, views))}")
-    result: Tensor | None
-    if tensor.placements == (Replicated(),):
-        result = copied(tensor._data) if root in (None, transport.rank) else None
-    else:
-        held = boxes(tensor.shape, tensor.placements, transport)
-        wanted = (
-            boxes(tensor.shape, (Replicated(),), transport) if root is None else only_on(root, tensor.shape, transport)
-        )
-        result = transfer(tensor._data, tensor._spec, held, wanted, transport)
-    return None if result is None else from_library(tensor._spec, tensor._signature[0] == "scipy", shared=True)(result)
+    spec = tensor._spec
+    way = route(spec, tensor.layout, replicated(transport.ranks))
+    if root is not None and spec.shape:
+        way = Route(way.held, only_on(root, spec.shape, transport.ranks), way.groups)
+    result = mover(spec, way, transport)(tensor._data)
+    if root not in (None, transport.rank):
+        return None
+    return from_library(spec, tensor._signature[0] == "scipy", shared=True)(result)
 
 
 def _checked_root(root: int) -> int:

@@ -84,7 +84,9 @@ def einsum(*arguments: Any, out: Any = None, dtype: DTypeLike | None = None, spa
 def einsum_plan(*arguments: Any, dtype: DTypeLike | None = None, sparse: bool | None = None, **options: Any) -> Plan:
     """The plan of `einsum(*arguments)`; `options` are those of `Program.plan`. Call it with the operands alone."""
     name, subscripts, *fixed = _as_operation(arguments, dtype, None, sparse)
-    return Program(lambda *operands: _operate(name, subscripts, *fixed[:3], *operands)).plan(*fixed[3:], **options)
+    plan = Program(lambda *operands: _operate(name, subscripts, *fixed[:3], *operands)).plan(*fixed[3:], **options)
+    plan.name = subscripts if isinstance(subscripts, str) else name
+    return plan
 
 
 def _as_operation(arguments: tuple, dtype: DTypeLike | None, at_least: np.dtype | None, sparse: bool | None) -> tuple:

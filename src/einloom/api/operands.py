@@ -9,7 +9,7 @@ import numpy as np
 from einloom.graph.nodes import Tensor
 from einloom.graph.operators import Operators
 from einloom.graph.spec import Spec, checked_dtype
-from einloom.mapping.placement import Placements
+from einloom.mapping.placement import Layout
 from einloom.storage.levels import Compressed
 from einloom.storage.statistics import bucket
 from einloom.storage.stored import Borrowed, Stored, check_coordinates, check_pointers, from_coordinates
@@ -25,7 +25,7 @@ class Signature(NamedTuple):
     dtype: np.dtype
     nnz: int | None = None
     transposed: bool = False  # CSC arrays are read as the CSR arrays of the transpose, whose shape `shape` is
-    placements: Placements | None = None
+    layout: Layout | None = None
 
     def spec(self, name: str) -> Spec:
         return Spec(self.shape, checked_dtype(self.dtype, name), self.nnz)
@@ -55,7 +55,7 @@ class Held(Operators):
 
     @property
     def _distributed(self) -> bool:
-        return Signature(*self._signature).placements is not None
+        return Signature(*self._signature).layout is not None
 
 
 def reader_of(kind: type) -> Reader | None:

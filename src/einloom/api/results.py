@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,18 +10,18 @@ import numpy as np
 from einloom.api.tracing import Trace
 from einloom.graph.nodes import Node, Tensor
 from einloom.graph.spec import Spec
-from einloom.mapping.placement import Placements
+from einloom.mapping.placement import Layout
 from einloom.storage.levels import index_type
 from einloom.storage.stored import Stored
 
 
-def wrapper(node: Node, placements: Placements, traced: Trace) -> Callable[[Any], Any]:
+def wrapper(node: Node, layout: Layout, traced: Trace) -> Callable[[Any], Any]:
     """What turns the data of an output into the user's result."""
     from einloom.api.distributed import DistTensor  # which runs programs itself
 
     from_scipy = {signature.library for signature in traced.signatures if signature.nnz is not None} == {"scipy"}
     if traced.distributed:
-        return lambda local: DistTensor(local, node.shape, placements, from_scipy)
+        return partial(DistTensor, shape=node.shape, layout=layout.simplified(), from_scipy=from_scipy)
     if any(signature.library == "torch" for signature in traced.signatures):
         return to_torch
     return from_library(node.spec, from_scipy, shared=len(traced.graph.outputs) > 1)

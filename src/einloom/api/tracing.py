@@ -25,13 +25,13 @@ class Slot:
 @dataclass
 class Trace:
     graph: Graph = field(init=False)
-    layout: Any = None  # what the function returned, with a Slot for each tensor
+    returned: Any = None  # what the function returned, with a Slot for each tensor
     signatures: list[Signature] = field(default_factory=list)  # of the operands, then of the captured tensors
     captured: list = field(default_factory=list)  # tensors that the function used without being given them
 
     @property
     def distributed(self) -> bool:
-        return any(signature.placements for signature in self.signatures)
+        return any(signature.layout for signature in self.signatures)
 
 
 def trace(function: Callable, arguments: tuple, options: dict) -> Trace:
@@ -72,7 +72,7 @@ def trace(function: Callable, arguments: tuple, options: dict) -> Trace:
     token = CAPTURE.set(capture)
     try:
         arguments, options = rebuild((arguments, options), stand_in)
-        result.layout = rebuild(function(*arguments, **options), as_output)
+        result.returned = rebuild(function(*arguments, **options), as_output)
     finally:
         CAPTURE.reset(token)
     result.graph = verify(Graph(tuple(outputs)))

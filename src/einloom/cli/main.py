@@ -1,22 +1,24 @@
 """The `einloom` command."""
 
 import math
-import re
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import typer
 
 import einloom as el
+from einloom.cli import arguments, calibration
 from einloom.cli.demo import run_demo
-from einloom.cli.job import is_root, on_root, say, spread, whole
+from einloom.cli.job import is_root, on_root, say, whole
 from einloom.io import check_writable
+from einloom.machine.atomic import check_replaceable, write_text
+from einloom.machine.host import launched_ranks
 from einloom.machine.memory import format_bytes
 
 app = typer.Typer(
-    help="Run, plan and inspect sparse and dense tensor contractions. `run` and `demo` also work under mpiexec.",
+    help="Run, plan and inspect tensor contractions. `run`, `calibrate` and `demo` also work under mpiexec.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -26,8 +28,11 @@ app = typer.Typer(
 Subscripts = Annotated[str, typer.Argument(help='An einsum, such as "ij,jk->ik". Quote it.')]
 Sparse = Annotated[bool | None, typer.Option("--sparse/--dense", help="Force the kind of the result.")]
 Threads = Annotated[int | None, typer.Option(min=1, help="Threads on each rank.")]
-
-_SPEC = re.compile(r"(?P<shape>\d+(?:x\d+)*)(?::(?P<dtype>[a-z]+\d*))?(?::nnz=(?P<nnz>\d+))?")
+Target = Annotated[str, typer.Argument(help="An einsum, a program as FILE.py:FUNCTION, or a family's .json file.")]
+Operands = Annotated[
+    list[str] | None, typer.Argument(help="Files, or specs such as 500x40:float32, 900x500:nnz=7000 and m,k.")
+]
+MachineFile = Annotated[Path | None, typer.Option("--machine", help="A .toml file, as `calibrate` writes.")]
 
 
 @app.command()
@@ -44,26 +49,86 @@ def run(
         on_root(lambda: check_writable(output))
         if sparse is None and ".npy" in map(str.lower, output.suffixes):  # which holds dense arrays only
             sparse = False
-    operands = [spread(on_root(lambda: el.read(file))) for file in files]  # noqa: B023
-    result = whole(el.einsum(subscripts, *operands, sparse=sparse))
+    operands = [el.read(file, distributed=launched_ranks() > 1) for file in files]
+    result = el.einsum(subscripts, *operands, sparse=sparse)
     if output is None:
+        result = whole(result)
         say(_listing(result) if isinstance(result, el.SparseTensor) else str(result))
     else:
-        on_root(lambda: el.write(output, np.asarray(result) if isinstance(result, np.generic) else result))
+        el.write(output, result)
 
 
 @app.command()
 def plan(
-    subscripts: Subscripts,
-    operands: Annotated[list[str], typer.Argument(help="Files, or specs such as 500x40:float32 and 900x500:nnz=7000.")],
+    target: Target,
+    operands: Operands = None,
     sparse: Sparse = None,
     ranks: Annotated[int | None, typer.Option(min=1, help="Plan for this many MPI ranks.")] = None,
+    size: Annotated[list[str] | None, typer.Option(help="A symbolic extent, as m=5000.")] = None,
+    machine: MachineFile = None,
     memory_limit: Annotated[int | None, typer.Option(min=0, help="Bytes on each rank.")] = None,
     loops: Annotated[bool, typer.Option("--loops", help="Show each kernel's loops.")] = False,
+    html: Annotated[Path | None, typer.Option(help="Also write a report to this file.")] = None,
 ) -> None:
-    """Show how an einsum would run, without running it."""
-    stand_ins = map(_operand, operands)
-    say(el.einsum_plan(subscripts, *stand_ins, sparse=sparse, ranks=ranks, memory_limit=memory_limit).explain(loops))
+    """Show how a program would run, on any number of ranks, without running it."""
+    if html is not None:
+        check_replaceable(html)
+    sizes = {name: arguments.whole_number(value) for name, value in arguments.assignments(size or []).items()}
+    if _is_family(target):
+        if operands or machine or memory_limit is not None or sparse is not None or ranks is None:
+            raise ValueError("a family takes --ranks and --size alone: its operands, machine and limit are built in")
+        chosen = el.load_family(target).select(ranks, **sizes)
+    else:
+        program, stand_ins = arguments.program_and_operands(target, operands or [], sparse)
+        constants = el.Machine.load(machine) if machine else None
+        chosen = program.plan(*stand_ins, ranks=ranks, machine=constants, memory_limit=memory_limit, sizes=sizes)
+    say(chosen.explain(loops))
+    if html is not None and is_root():
+        write_text(html, chosen.to_html())
+
+
+@app.command()
+def family(
+    target: Target,
+    operands: Operands = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="The .json file to save it in.")] = None,
+    max_classes: Annotated[int, typer.Option(min=1)] = 16,
+    ranks: Annotated[str, typer.Option(help="The least and the greatest number to sample.")] = "2:4096",
+    size: Annotated[list[str] | None, typer.Option(help="Likewise for an extent, as m=64:65536.")] = None,
+    machine: MachineFile = None,
+) -> None:
+    """Build a program's family of mappings, or show a saved one. `plan` selects from it."""
+    if _is_family(target):
+        if operands or output or size or machine:
+            raise ValueError("a saved family can only be shown here; `einloom plan` selects from it")
+        return say(str(el.load_family(target)))
+    if output is not None:
+        check_replaceable(output)
+    program, specs = arguments.program_and_operands(target, operands or [])
+    sizes = {name: arguments.bounds(value) for name, value in arguments.assignments(size or []).items()}
+    constants = el.Machine.load(machine) if machine else None
+    built = program.family(
+        *specs, max_classes=max_classes, sizes=sizes, ranks=arguments.bounds(ranks), machine=constants
+    )
+    if output is not None and is_root():
+        built.save(output)
+    say(str(built))
+
+
+@app.command()
+def calibrate(
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="The .toml file to save them in.")] = None,
+    threads: Threads = None,
+) -> None:
+    """Measure the constants of this machine or, under mpiexec, of this job and its links."""
+    el.set_num_threads(threads)
+    if output is not None:
+        on_root(lambda: check_replaceable(output))
+    machine, measured = calibration.calibrate()
+    if output is not None:
+        on_root(lambda: machine.save(output))
+    for line in machine.to_toml().splitlines():
+        say(f"{line:<40}# measured" if line.partition(" ")[0] in measured else line)
 
 
 @app.command()
@@ -94,12 +159,8 @@ def demo(threads: Threads = None) -> None:
     run_demo()
 
 
-def _operand(text: str) -> Any:
-    match = _SPEC.fullmatch(text)
-    if match is None or Path(text).exists():
-        return el.read(text)
-    nnz = None if match["nnz"] is None else int(match["nnz"])
-    return el.spec(map(int, match["shape"].split("x")), match["dtype"] or "float64", nnz)
+def _is_family(target: str) -> bool:
+    return target.lower().endswith(".json")
 
 
 def _listing(tensor: el.SparseTensor, most: int = 20) -> str:

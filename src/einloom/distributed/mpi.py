@@ -4,17 +4,19 @@ import atexit
 import os
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from einloom.distributed.transport import Transport
+from einloom.distributed.transport import Group, Transport
+from einloom.machine.constants import Machine, configured_machine
 from einloom.machine.host import get_num_threads, launched_ranks, ranks_on_node
 from einloom.machine.memory import total_memory
 
 MESSAGE_BYTES = 1 << 30  # counts are 32-bit in some MPI libraries
+COMMUNICATORS = 256  # kept for groups of ranks; MPICH has 2,048 in all
 _FINE, _FAILED, _LEFT = 0, 1, 2
 
 
@@ -42,21 +44,50 @@ class MpiTransport(Transport):
         self._comm = MPI.COMM_WORLD.Dup()  # so that the user's own messages never match ours
         self.rank, self.ranks = self._comm.rank, self._comm.size
         self._broken: str | None = None
-        # The most threads and the least memory of any rank, which is what all of them plan for.
-        threads, memory = zip(*self.share((get_num_threads(), total_memory() // ranks_on_node())))
-        self.resources: tuple[int, int] = max(threads), min(memory)
+        self._communicators: dict[bytes, Any] = {}
         if self.ranks > 1:
             self._report_uncaught, sys.excepthook = sys.excepthook, self._abort
             atexit.register(self._leave, os.getpid())
+        # The most threads and the least memory of any rank, which is what all of them plan for.
+        own = self.together(lambda: (get_num_threads(), total_memory() // ranks_on_node(), MPI.Get_processor_name()))
+        threads, memory, self.hosts = zip(*self.share(own))
+        self.threads: int = max(threads)
+        self.memory: int = min(memory)
+        # Rank 0's, so that all ranks make the same plans.
+        self.machine = self.on_root(configured_machine) or Machine(ranks_per_node=self.hosts.count(self.hosts[0]))
 
     def exchange(self, sends: Mapping[int, np.ndarray], receives: Mapping[int, np.ndarray]) -> None:
-        requests = []
+        self._run(receives.items(), sends.items())
+
+    def burst(self, partners: Sequence[int], count: int) -> None:
+        """Exchange `count` tiny messages with each partner at once, to time them."""
+        self._run(*([(rank, byte) for rank in partners for byte in np.zeros((count, 1), np.uint8)] for _ in range(2)))
+
+    def _run(self, receives: Iterable[tuple[int, np.ndarray]], sends: Collection[tuple[int, np.ndarray]]) -> None:
+        requests, byte = [], self._mpi.BYTE
         for start, arrays in ((self._comm.Irecv, receives), (self._comm.Isend, sends)):
-            for peer, array in arrays.items():
-                data = array.reshape(-1).view(np.uint8)
-                requests += [start(data[at : at + MESSAGE_BYTES], peer) for at in range(0, len(data), MESSAGE_BYTES)]
+            for peer, array in arrays:
+                if array.nbytes > MESSAGE_BYTES:
+                    data = array.reshape(-1).view(np.uint8)
+                    requests += [
+                        start(data[at : at + MESSAGE_BYTES], peer) for at in range(0, len(data), MESSAGE_BYTES)
+                    ]
+                elif array.size:
+                    requests.append(start((array, byte), peer))
         self._mpi.Request.Waitall(requests)
-        self.bytes_sent += sum(array.nbytes for array in sends.values())
+        self.bytes_sent += sum([array.nbytes for _, array in sends])
+
+    def all_gather(self, group: Group, flat: np.ndarray, spans: Sequence[slice]) -> None:
+        """By the library's collective, which takes a logarithmic number of rounds, unless there are just pairs."""
+        comm = self._communicators.get(group.partition)
+        if comm is None and group.largest > 2 and len(self._communicators) < COMMUNICATORS:
+            comm = self._communicators[group.partition] = self._comm.Split(group.members[0], self.rank)
+        if comm is None or flat.nbytes > MESSAGE_BYTES:
+            return super().all_gather(group, flat, spans)
+        starts = [span.start * flat.itemsize for span in spans]
+        counts = [(span.stop - span.start) * flat.itemsize for span in spans]
+        comm.Allgatherv(self._mpi.IN_PLACE, [flat.view(np.uint8), (counts, starts), self._mpi.BYTE])
+        self.bytes_sent += counts[group.position] * (len(spans) - 1)
 
     def share(self, item: Any) -> list:
         return self._comm.allgather(item)

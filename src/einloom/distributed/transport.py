@@ -1,12 +1,23 @@
 """What the runtime needs from a way of sending data between ranks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 Result = TypeVar("Result")
+
+
+class Group:
+    """The ranks that have the same one of `numbers` as `process_rank`. All ranks make theirs from the same numbers."""
+
+    def __init__(self, numbers: np.ndarray, process_rank: int) -> None:
+        _, first, which, counts = np.unique(numbers, return_index=True, return_inverse=True, return_counts=True)
+        self.members: list[int] = np.flatnonzero(which == which[process_rank]).tolist()
+        self.position = self.members.index(process_rank)
+        self.partition = first[which].tobytes()  # equal for equal sets of groups, however they were numbered
+        self.largest = int(counts.max())
 
 
 class Transport(ABC):
@@ -20,6 +31,12 @@ class Transport(ABC):
     @abstractmethod
     def exchange(self, sends: Mapping[int, np.ndarray], receives: Mapping[int, np.ndarray]) -> None:
         """Send contiguous arrays to other ranks, and fill contiguous arrays from them."""
+
+    def all_gather(self, group: Group, flat: np.ndarray, spans: Sequence[slice]) -> None:
+        """Fill each member's span of `flat` from that member."""
+        others = {rank: flat[span] for rank, span in zip(group.members, spans)}
+        own = others.pop(self.rank)
+        self.exchange(dict.fromkeys(others, own), others)
 
     @abstractmethod
     def share(self, item: Any) -> list:
@@ -39,3 +56,7 @@ class Transport(ABC):
             raise
         self.agree()
         return result
+
+    def on_root(self, work: Callable[[], Result]) -> Result:
+        """The result of `work` on rank 0, or its error, on every rank."""
+        return self.share(self.together(lambda: None if self.rank else work()))[0]

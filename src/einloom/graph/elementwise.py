@@ -30,7 +30,7 @@ def elementwise(function: Callable, arguments: Sequence[Argument], stored_only: 
         exponent = constant_value(operands[1]).item()
         if exponent in _POWERS and (dtype.kind == "f" or exponent == 2):
             return elementwise(_POWERS[exponent], [Argument(operands[0])], stored_only)
-    shape = _broadcast_shape(operands)
+    shape = broadcast_shape([operand.shape for operand in operands])
     output = range(len(shape))
     terms: list[Term] = [
         (operand, _broadcast_labels(operand, position, shape)) for position, operand in enumerate(operands)
@@ -95,11 +95,12 @@ def _literal(argument: Argument, dtype: np.dtype) -> Node:
         raise ValueError(f"{error}; cast the tensor to a wider type first") from None
 
 
-def _broadcast_shape(operands: Sequence[Node]) -> tuple[int, ...]:
+def broadcast_shape(shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
+    """As NumPy's, but it keeps symbolic extents."""
     shape = []
-    for extents in itertools.zip_longest(*(operand.shape[::-1] for operand in operands), fillvalue=1):
+    for extents in itertools.zip_longest(*(each[::-1] for each in shapes), fillvalue=1):
         if len(long := set(extents) - {1}) > 1:
-            raise ValueError(f"shapes {' and '.join(str(o.shape) for o in operands)} do not broadcast together")
+            raise ValueError(f"shapes {' and '.join(map(str, shapes))} do not broadcast together")
         shape.append(long.pop() if long else 1)
     return tuple(shape[::-1])
 

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from einloom.graph.contraction import contract, rearranged
-from einloom.graph.elementwise import Argument, elementwise
+from einloom.graph.elementwise import Argument, broadcast_shape, elementwise
 from einloom.graph.indexing import select
-from einloom.graph.nodes import Node, Opaque, Tensor, make_node
+from einloom.graph.nodes import Flops, Node, Opaque, Tensor, make_node
 
 
 @dataclass(frozen=True)
@@ -18,8 +18,9 @@ class Solve(Opaque):
     def run(self, operands: Sequence, shape: tuple[int, ...]) -> Tensor:
         return np.linalg.solve(*operands)
 
-    def flops(self, node: Node) -> float:
-        return (2 / 3 * node.operands[0].size + 2 * node.size) * node.shape[-2]
+    def flops(self, node: Node) -> Flops:
+        row = node.output[-2]
+        return [(2 / 3, (*node.inputs[0], row)), (2, (*node.output, row))]
 
 
 def solve(matrix: Node, right: Node) -> Node:
@@ -29,7 +30,7 @@ def solve(matrix: Node, right: Node) -> Node:
         return rearranged(solved, solved.output[:-1])
     if right.ndim == 0 or right.shape[-2] != matrix.shape[-1]:
         raise ValueError(f"solve: a matrix of shape {matrix.shape} does not match a right side of shape {right.shape}")
-    batch = dict(enumerate(np.broadcast_shapes(matrix.shape[:-2], right.shape[:-2])[::-1]))
+    batch = dict(enumerate(broadcast_shape([matrix.shape[:-2], right.shape[:-2]])[::-1]))
 
     def labels(node: Node, name: str) -> list:
         modes = range(node.ndim - 3, -1, -1)
@@ -49,8 +50,8 @@ class Eigh(Opaque):
         values, vectors = np.linalg.eigh(operands[0], "U" if self.triangle == "U" else "L")
         return np.concatenate([values[..., None, :], vectors], -2)
 
-    def flops(self, node: Node) -> float:
-        return 9.0 * node.size * node.shape[-1]
+    def flops(self, node: Node) -> Flops:
+        return [(9, (*node.output, node.output[-1]))]
 
 
 def eigh(matrix: Node, triangle: str) -> tuple[Node, Node]:
@@ -70,8 +71,8 @@ class Qr(Opaque):
         q, r = np.linalg.qr(operands[0])
         return np.concatenate([q, r.mT], -2)
 
-    def flops(self, node: Node) -> float:
-        return 4.0 * node.operands[0].size * node.shape[-1]
+    def flops(self, node: Node) -> Flops:
+        return [(4, (*node.inputs[0], node.output[-1]))]
 
 
 def qr(matrix: Node) -> tuple[Node, Node]:
@@ -93,8 +94,8 @@ class TopK(Opaque):
         order = np.argsort(-array if array.dtype.kind == "f" else ~array, self.mode, kind="stable")
         return order.take(np.arange(shape[self.mode]), self.mode).astype(np.int64, copy=False)
 
-    def flops(self, node: Node) -> float:
-        return 20.0 * node.operands[0].size
+    def flops(self, node: Node) -> Flops:
+        return [(20, node.inputs[0])]
 
 
 @dataclass(frozen=True)

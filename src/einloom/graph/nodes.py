@@ -19,6 +19,7 @@ from einloom.storage.stored import Stored
 
 Indices = tuple[int, ...]
 Tensor = np.ndarray | Stored
+Flops = list[tuple[float, Indices]]  # a sum of terms, each a count times the extents of some indices
 
 
 @dataclass(frozen=True)
@@ -78,8 +79,8 @@ class Opaque:
     def run(self, operands: Sequence, shape: tuple[int, ...]) -> Tensor:
         raise NotImplementedError
 
-    def flops(self, node: "Node") -> float:
-        return 0.0
+    def flops(self, node: "Node") -> Flops:
+        return []
 
     def nnz(self, node: "Node") -> float:
         """Entries of a sparse result: by default, the operands' density is kept."""
@@ -150,7 +151,7 @@ class Node:
     def flops(self) -> float:
         """Of this node alone, done in one loop nest."""
         if isinstance(self.operation, Opaque):
-            return self.operation.flops(self)
+            return sum(count * volume(indices, self.extents) for count, indices in self.operation.flops(self))
         support = self.support
         points = support.tuples * volume(set(range(len(self.extents))) - support.indices, self.extents)
         if isinstance(self.operation, Contract):
@@ -223,6 +224,21 @@ class Graph:
     def uses(self) -> Counter[Node]:
         """How often each node is an operand or an output."""
         return Counter([*self.outputs, *(operand for node in self.nodes for operand in node.operands)])
+
+    @cached_property
+    def readers(self) -> dict[Node, list[Node]]:
+        found: dict[Node, list[Node]] = {node: [] for node in self.nodes}
+        for node in self.nodes:
+            for operand in node.operands:
+                found[operand].append(node)
+        return found
+
+    @cached_property
+    def structure(self) -> tuple:
+        """Equal for graphs that differ in their extents alone."""
+        number = {node: n for n, node in enumerate(self.nodes)}.__getitem__
+        nodes = ((n.operation, tuple(map(number, n.operands)), n.inputs, n.ndim, n.dtype, n.sparse) for n in self.nodes)
+        return tuple(nodes), tuple(map(number, self.outputs))
 
     def rewrite(self, rule: Callable[[Node, Node], Node]) -> "Graph":
         """Replace each node by `rule(the node over its replaced operands, the node as it was)`."""

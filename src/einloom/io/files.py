@@ -2,7 +2,6 @@
 
 import gzip
 import os
-import zlib
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -10,11 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from einloom.api.distributed import DistTensor, distribute, gather
 from einloom.api.operands import is_sparse
 from einloom.api.tensor import SparseTensor, sparse
-from einloom.io import edge_list, frostt, harwell_boeing, matrix_market, npy, npz
-from einloom.io.atomic import check_replaceable, replacing
+from einloom.distributed.mpi import world
+from einloom.io import edge_list, frostt, harwell_boeing, matrix_market, npy, npz, parallel
 from einloom.io.entries import Entries
+from einloom.io.naming import reading, writing
+from einloom.machine.atomic import check_replaceable, replacing
 
 # The formats that may leave their base and shape unsaid.
 _LIST_READERS = {".tns": frostt.read, ".txt": edge_list.read}
@@ -28,13 +30,18 @@ GZIP_LEVEL = 6
 
 
 def read(
-    path: str | os.PathLike[str], *, base: int | None = None, shape: Sequence[int] | None = None
-) -> SparseTensor | np.ndarray:
+    path: str | os.PathLike[str],
+    *,
+    base: int | None = None,
+    shape: Sequence[int] | None = None,
+    distributed: bool = False,
+) -> Any:
     """Return the tensor in a file, as a `SparseTensor` or an array according to how the file stores it.
 
     The suffix gives the format: .tns, .mtx, .npy, .npz, .txt (an edge list) or Harwell-Boeing's .rua and its kin,
     each with or without .gz. For .tns and .txt, `base` (0 or 1) is the first coordinate and `shape` the extents,
     in place of what the file suggests. A damaged file raises `ValueError`.
+    With `distributed`, all ranks call it and get a `DistTensor`: each reads its block of a .npy, and rank 0 the rest.
 
         X = el.read("flights.tns.gz")
     """
@@ -44,7 +51,11 @@ def read(
         raise ValueError(f"{path}: base= and shape= are for .tns and .txt; a {suffix} file states its own")
     if base not in (None, 0, 1):
         raise ValueError(f"base must be 0 or 1, not {base!r}")
-    try:
+    if distributed:
+        if (suffix, zipped) == (".npy", False):
+            return parallel.read(path)
+        return distribute(world().together(lambda: None if world().rank else read(path, base=base, shape=shape)))
+    with reading(path):
         with gzip.open(path) if zipped else path.open("rb") as stream:
             if suffix in _LIST_READERS:
                 content: Entries | np.ndarray = _LIST_READERS[suffix](stream, base, shape)
@@ -52,37 +63,34 @@ def read(
                 content = _READERS[suffix](stream)
             stream.read()  # gzip compares its checksum only on reaching the end
         return SparseTensor(*content) if isinstance(content, Entries) else content
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise ValueError(f"{path}: cannot be decompressed; it may be cut off or damaged ({error})") from error
-    except (ValueError, TypeError, OverflowError) as error:
-        raise ValueError(f"{path}: {error}") from error
-    except MemoryError as error:
-        raise MemoryError(f"{path}: {error}") from error
 
 
 def write(path: str | os.PathLike[str], tensor: Any) -> None:
     """Save a dense or sparse tensor as .tns, .mtx, .npy or .npz, with or without .gz.
 
     `read` gives back the same shape, type and values; a format that cannot promise so raises `ValueError`.
-    The file appears whole or not at all.
+    The file appears whole or not at all. All ranks call it for a `DistTensor`: each writes its block of a .npy, and
+    rank 0 any other format.
 
         el.write("flights.npz", X)
     """
     path = Path(path)
+    if isinstance(tensor, DistTensor):
+        world().on_root(lambda: check_writable(path))
+        if world().on_root(lambda: _format_of(path, _WRITERS, "writes")) == (".npy", False) and not is_sparse(tensor):
+            return parallel.write(path, tensor)
+        whole = gather(tensor, root=0)
+        return world().on_root(lambda: write(path, whole))
     check_writable(path)
     suffix, zipped = _format_of(path, _WRITERS, "writes")
     content = _content_of(tensor)
-    try:
-        with (
-            replacing(path) as file,
-            # With no name and no time in the header, equal tensors give equal files.
-            gzip.GzipFile("", "wb", GZIP_LEVEL, file, mtime=0) if zipped else nullcontext(file) as stream,
-        ):
-            _WRITERS[suffix](stream, content)
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from error
-    except OSError as error:
-        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
+    with (
+        writing(path),
+        replacing(path) as file,
+        # With no name and no time in the header, equal tensors give equal files.
+        gzip.GzipFile("", "wb", GZIP_LEVEL, file, mtime=0) if zipped else nullcontext(file) as stream,
+    ):
+        _WRITERS[suffix](stream, content)
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:

@@ -21,16 +21,22 @@ def write(stream: BufferedIOBase, content: Entries | np.ndarray) -> None:
     npy_format.write_array(stream, content, allow_pickle=False)
 
 
-def read_array(stream: BufferedIOBase | IO[bytes]) -> np.ndarray:
-    """Return the array in this machine's byte order, having checked from its header that it is safe to load."""
+def read_header(stream: BufferedIOBase | IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """Return the shape, whether the order is Fortran's, and the type."""
     major, _ = npy_format.read_magic(stream)
-    read_header = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
+    read_rest = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
     try:
-        shape, _, dtype = read_header(stream)
+        shape, is_fortran, dtype = read_rest(stream)
     except (SyntaxError, TokenError) as error:
         raise ValueError("the array's header is damaged") from error
     if dtype.hasobject:
         raise ValueError("the array holds pickled objects, which could run code when loaded; save it as numbers")
+    return shape, is_fortran, dtype
+
+
+def read_array(stream: BufferedIOBase | IO[bytes]) -> np.ndarray:
+    """Return the array in this machine's byte order, having checked from its header that it is safe to load."""
+    shape, _, dtype = read_header(stream)
     require_room(math.prod(shape), dtype.itemsize)
     stream.seek(0)
     return npy_format.read_array(stream, allow_pickle=False).astype(dtype.newbyteorder("="), copy=False)

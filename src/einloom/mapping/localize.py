@@ -1,56 +1,106 @@
 """The graph that one rank runs: each node cut down to that rank's block, with moves between them."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
+from einloom.graph.indexing import select
 from einloom.graph.nodes import Graph, Input, Node, Opaque, make_node
 from einloom.graph.spec import Spec
-from einloom.mapping.mapper import Mapping, needed, produced
-from einloom.mapping.placement import Partial, Placements, Replicated, block_shape
+from einloom.mapping.mapping import Mapping, Redistribution
+from einloom.mapping.placement import Layout, Partial, Replicated, Split, cut
+from einloom.mapping.routes import Panel, Route, route
+from einloom.mapping.streaming import Accumulate, streamed_index
 
 
 @dataclass(frozen=True)
 class Move(Opaque):
-    """A redistribution. Every rank makes the same moves, in order of `number`; the runtime gives them a transport."""
+    """A redistribution. Every rank makes the same moves, in order of `number`; the runtime gives them a transport.
+
+    A second operand is not read. It only keeps the move from starting before that operand is made.
+    """
 
     number: int
     whole: Spec
-    source: Placements
-    target: Placements
-    view = True
+    source: Layout
+    target: Layout
+    panel: Panel | None
+    route: Route = field(compare=False, repr=False)
 
     def nnz(self, node: Node) -> float:
         return self.whole.entries * node.size / max(math.prod(self.whole.shape), 1)
 
+    def staging_bytes(self, node: Node) -> int:
+        """For the pieces that cannot leave from their place or arrive in it, if blocks are in C order."""
+        by_rows = [
+            all(p.mode == 0 for p in side.placements if isinstance(p, Split)) for side in (self.source, self.target)
+        ]
+        leaving = min(node.operands[0].spec.nbytes, -(-self.whole.nbytes // (self.panel.parts if self.panel else 1)))
+        arriving = node.spec.nbytes * self.route.terms
+        packs, unpacks = not by_rows[1] or (self.panel and self.panel.mode), not by_rows[0] or self.route.reduce
+        return leaving * bool(packs) + arriving * bool(unpacks)
+
     def __str__(self) -> str:
-        (old,), (new,) = self.source, self.target
-        if isinstance(old, Partial):
-            name = "all-reduce" if isinstance(new, Replicated) else "reduce-scatter"
-        else:
-            name = "own block" if isinstance(old, Replicated) else "all-gather" if new == Replicated() else "all-to-all"
-        return f"{name}, from {old} to {new}"
+        text = f"{collective(self.source, self.target)}, from {self.source} to {self.target}"
+        return text + (f", panel {self.panel.number + 1} of {self.panel.parts}" if self.panel else "")
+
+
+def collective(source: Layout, target: Layout) -> str:
+    """The usual name of a move."""
+    placements = source.placements if source.grid == target.grid else source.simplified().on(target.grid)
+    changes = [
+        pair for pair in zip(placements or [Split(-1)] * len(target.grid), target.placements) if pair[0] != pair[1]
+    ]
+    if sums := [new for old, new in changes if isinstance(old, Partial)]:
+        return "all-reduce" if all(new == Replicated() for new in sums) else "reduce-scatter"
+    return "all-gather" if all(new == Replicated() for _, new in changes) else "all-to-all"
 
 
 def localize(mapping: Mapping, process_rank: int) -> Graph:
     if mapping.grid == (1,):
         return mapping.graph
-    local: dict[tuple[Node, Placements], Node] = {}
+    local: dict[Node, Node] = {}
+    arrived: dict[tuple[Redistribution, Panel | None], Node] = {}
 
-    def placed(node: Node, target: Placements) -> Node:
-        if (node, target) not in local:
-            source = produced(node, mapping.assignments[node])
-            held, shape = local[node, source], block_shape(node.shape, target, mapping.grid, process_rank)
-            terms = [(held, [(mode,) for mode in node.output])]
-            move = Move(len(local), node.spec, source, target)
-            local[node, target] = make_node(move, terms, node.output, node.dtype, node.sparse, dict(enumerate(shape)))
-        return local[node, target]
+    def placed(read: Redistribution, panel: Panel | None = None, after: Node | None = None) -> Node:
+        if (read, panel) in arrived:
+            return arrived[read, panel]
+        tensor, held = read.tensor, local[read.tensor]
+        way = route(tensor.spec, read.source, read.target, panel)
+        own, wanted = way.held.of(process_rank), way.wanted.of(process_rank)
+        if way.is_local:
+            key = [None if w == o else range(w.start - o.start, w.stop - o.start) for w, o in zip(wanted, own)]
+            arrived[read, panel] = select(held, key)
+        else:
+            terms = [(o, [(n, mode) for mode in o.output]) for n, o in enumerate((held, after)) if o]
+            move = Move(len(arrived), tensor.spec, read.source, read.target, panel, way)
+            extents = dict(enumerate(map(len, wanted)))
+            arrived[read, panel] = make_node(move, terms, tensor.output, tensor.dtype, tensor.sparse, extents)
+        return arrived[read, panel]
+
+    def streamed(node: Node, extents: tuple[int, ...], count: int) -> Node:
+        index, total = streamed_index(node), None
+        assert index is not None
+        for number in range(count):
+            operands = tuple(
+                placed(read, Panel(own.index(index), number, count), total) if read.streamer else placed(read)
+                for read, own in zip(mapping.reads(node), node.inputs)
+            )
+            length = int(cut(extents[index], number + 1, count) - cut(extents[index], number, count))
+            part = replace(node, operands=operands, extents=(*extents[:index], length, *extents[index + 1 :]))
+            terms: list = [(total, part.output), (part, part.output)] if total else []
+            total = make_node(Accumulate(), terms, part.output, part.dtype, False) if terms else part
+        assert total is not None
+        return total
 
     for node in mapping.graph.nodes:
-        assignment, operation = mapping.assignments[node], node.operation
-        every_index = tuple(range(len(node.extents)))
-        extents = block_shape(node.extents, needed(every_index, assignment), mapping.grid, process_rank)
+        every_index, operation = tuple(range(len(node.extents))), node.operation
+        layout = mapping.needed(every_index, mapping.assignments[node]) if node.operands else mapping.produced(node)
+        extents = tuple(map(len, layout.block(node.extents, process_rank)))
         if isinstance(operation, Input) and operation.nnz:
             operation = replace(operation, nnz=math.ceil(operation.nnz * math.prod(extents) / node.size))
-        operands = tuple(placed(operand, needed(indices, assignment)) for operand, indices in node.terms)
-        local[node, produced(node, assignment)] = replace(node, operation=operation, operands=operands, extents=extents)
-    return Graph(tuple(map(placed, mapping.graph.outputs, mapping.outputs)))
+        if node in mapping.panels:
+            local[node] = streamed(node, extents, mapping.panels[node])
+        else:
+            operands = tuple(map(placed, mapping.reads(node)))
+            local[node] = replace(node, operation=operation, operands=operands, extents=extents)
+    return Graph(tuple(map(placed, mapping.results)))

@@ -1,14 +1,18 @@
 """Where the blocks of a tensor live on a grid of process ranks."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, groupby, product
+from operator import itemgetter, mul
+from typing import NamedTuple
 
 import numpy as np
 
 
 @dataclass(frozen=True)
 class Split:
-    """Each rank along the axis holds one run of the coordinates of `mode`."""
+    """Each rank along the axis holds one run of the coordinates of `mode`. A later axis splits that run further."""
 
     mode: int
 
@@ -24,7 +28,7 @@ class Replicated:
 
 @dataclass(frozen=True)
 class Partial:
-    """Each rank holds the whole shape, and the tensor is the reduction of them all."""
+    """The ranks along the axis hold the same coordinates, and the tensor is the reduction of them all."""
 
     reduce: str = "add"
 
@@ -34,31 +38,112 @@ class Partial:
 
 Placement = Split | Replicated | Partial
 Placements = tuple[Placement, ...]  # one for each axis of the grid
-Grid = tuple[int, ...]  # ranks along each axis
+Grid = tuple[int, ...]  # ranks along each axis; neighbouring ranks differ in the last
+Box = tuple[range, ...]  # the coordinates in each mode
 
 
-def cuts(extent: int, parts: int) -> list[int]:
-    """Bounds of `parts` blocks that differ by at most 1, the longest first."""
-    short, longer = divmod(extent, parts)
-    return [part * short + min(part, longer) for part in range(parts + 1)]
+class Boxes(NamedTuple):
+    """For each rank and mode, where its coordinates start and stop."""
+
+    start: np.ndarray
+    stop: np.ndarray
+
+    def of(self, process_rank: int) -> Box:
+        return tuple(map(range, self.start[process_rank].tolist(), self.stop[process_rank].tolist()))
+
+    def within(self, start: np.ndarray, stop: np.ndarray) -> "Boxes":
+        return Boxes(np.maximum(self.start, start), np.minimum(self.stop, stop))
+
+    def contain(self, others: "Boxes") -> bool:
+        return bool((self.start <= others.start).all() and (others.stop <= self.stop).all())
+
+    @property
+    def volumes(self) -> np.ndarray:
+        return np.maximum(self.stop - self.start, 0).prod(axis=1, dtype=float)
 
 
-def block(shape: Sequence[int], placements: Placements, grid: Grid, process_rank: int) -> list[range]:
-    """The coordinates that `process_rank` holds in each mode."""
-    held = [range(extent) for extent in shape]
-    for placement, parts, part in zip(placements, grid, np.unravel_index(process_rank, grid)):
-        if isinstance(placement, Split):
-            bounds = cuts(len(held[placement.mode]), parts)
-            held[placement.mode] = held[placement.mode][bounds[part] : bounds[part + 1]]
-    return held
+class Layout(NamedTuple):
+    grid: Grid
+    placements: Placements
+
+    @property
+    def ranks(self) -> int:
+        return math.prod(self.grid)
+
+    def simplified(self) -> "Layout":
+        """The same blocks on the fewest axes."""
+        axes = [axis for axis in zip(self.placements, self.grid) if axis[1] > 1]
+        merged = [(math.prod(parts for _, parts in run), placement) for placement, run in groupby(axes, itemgetter(0))]
+        return Layout(*zip(*merged)) if merged else replicated(1)
+
+    def on(self, grid: Grid) -> Placements | None:
+        """The placements that give the same blocks on `grid`, if there are any."""
+        own, theirs = list(accumulate(self.grid, mul)), list(accumulate(grid, mul))
+        if not set(own) <= set(theirs):
+            return None
+        return tuple(next(p for p, end in zip(self.placements, own) if end >= reached) for reached in theirs)
+
+    def parts(self, placement: Placement) -> int:
+        return math.prod(parts for parts, other in zip(self.grid, self.placements) if other == placement)
+
+    def position(self, axes: Sequence[bool], process_ranks: np.ndarray | None = None) -> np.ndarray:
+        """The number of each rank among those that differ from it on the chosen axes alone."""
+        process_ranks = np.arange(self.ranks) if process_ranks is None else process_ranks
+        number = np.zeros_like(process_ranks)
+        for chosen, parts, part in zip(axes, self.grid, np.unravel_index(process_ranks, self.grid)):
+            number = number * parts + part if chosen else number
+        return number
+
+    def boxes(self, shape: Sequence[int], process_ranks: np.ndarray | None = None) -> Boxes:
+        bounds = np.empty((2, self.ranks if process_ranks is None else len(process_ranks), len(shape)), np.int64)
+        for mode, extent in enumerate(shape):
+            part = self.position([placement == Split(mode) for placement in self.placements], process_ranks)
+            bounds[:, :, mode] = cut(extent, np.stack([part, part + 1]), self.parts(Split(mode)))
+        return Boxes(*bounds)
+
+    def block(self, shape: Sequence[int], process_rank: int) -> Box:
+        """The coordinates that `process_rank` holds in each mode."""
+        return self.boxes(shape, np.array([process_rank])).of(0)
+
+    def largest_share(self, shape: Sequence[int]) -> float:
+        """Of the entries, on rank 0."""
+        return math.prod(-(-extent // self.parts(Split(mode))) / max(extent, 1) for mode, extent in enumerate(shape))
+
+    def __str__(self) -> str:
+        simple = self.simplified()
+        if len(simple.grid) == 1:
+            return str(simple.placements[0])
+        return " x ".join(f"{parts} {placement}" for parts, placement in zip(*simple))
 
 
-def block_shape(shape: Sequence[int], placements: Placements, grid: Grid, process_rank: int) -> tuple[int, ...]:
-    return tuple(map(len, block(shape, placements, grid, process_rank)))
+def cut(extent: int | np.ndarray, part: int | np.ndarray, parts: int) -> np.ndarray:
+    """Where block `part` starts: extent * part / parts, rounded up. So block 0 is a longest, and finer cuts nest."""
+    short, rest = np.divmod(extent, parts)
+    return short * part - (-rest * part // parts)
 
 
-def default_placements(shape: Sequence[int], grid: Grid) -> Placements:
-    """Split the first mode that gives every rank a share, or else the longest."""
-    if not shape:
-        return (Replicated(),) * len(grid)
-    return tuple(Split(max(range(len(shape)), key=lambda mode: min(shape[mode], parts))) for parts in grid)
+def replicated(ranks: int) -> Layout:
+    return Layout((ranks,), (Replicated(),))
+
+
+def split(mode: int, ranks: int) -> Layout:
+    return Layout((ranks,), (Split(mode),))
+
+
+def default_mode(shape: Sequence[int], ranks: int) -> int:
+    """The first mode that gives every rank a share, or else the longest."""
+    shares = [extent if extent < ranks else ranks for extent in shape]
+    return shares.index(max(shares))
+
+
+def default_layout(shape: Sequence[int], ranks: int) -> Layout:
+    return split(default_mode(shape, ranks), ranks) if shape else replicated(ranks)
+
+
+def runs(shape: Sequence[int], block: Box) -> Iterator[tuple[int, int]]:
+    """The offset and the length of each stretch of `block` that is contiguous in an array in C order."""
+    last = max((mode for mode, span in enumerate(block) if len(span) < shape[mode]), default=0)
+    strides = [math.prod(shape[mode + 1 :]) for mode in range(len(shape))]
+    if length := math.prod(map(len, block[last:])):
+        for corner in product(*block[:last], *([span.start] for span in block[last:])):
+            yield sum(map(mul, corner, strides)), length

@@ -1,5 +1,6 @@
 """Searches for a contraction tree. Each takes a number of steps that depends on the number of operands alone."""
 
+import heapq
 from collections.abc import Callable
 from functools import reduce
 from itertools import combinations
@@ -7,6 +8,7 @@ from itertools import combinations
 from einloom.optimize.cost import CostModel, Tree
 
 EXACT_UP_TO = 8  # operands: 3,025 pairs of subsets, about 20 ms
+RANKED_UP_TO = 6  # operands: at most 945 trees
 
 
 def best_tree(model: CostModel) -> Tree:
@@ -41,6 +43,22 @@ def exact(model: CostModel) -> Tree:
                 if members not in best or tree.cost < best[members].cost:
                     best[members] = tree
     return best[(1 << len(model.leaves)) - 1]
+
+
+def ranked_trees(model: CostModel, most: int) -> list[Tree]:
+    """The best tree, then the next cheapest that take no outer product. A sparse or long product has just one."""
+    best = best_tree(model)
+    if len(model.leaves) > RANKED_UP_TO or any(leaf.sparse for leaf in model.leaves):
+        return [best]
+    ranked = {leaf.members: [leaf] for leaf in model.leaves}
+    for members in range(3, 1 << len(model.leaves)):
+        trees, part = ranked.get(members, []), members
+        while (part := (part - 1) & members) > members ^ part:
+            lefts, rights = ranked[members ^ part], ranked[part]
+            if lefts and rights and lefts[0].indices & rights[0].indices:
+                trees += [model.product(a, b) for n, a in enumerate(lefts) for b in rights[: most // (n + 1)]]
+        ranked[members] = heapq.nsmallest(most, trees, key=lambda tree: tree.cost)
+    return [best, *(tree for tree in ranked[best.members] if tree != best)][:most]
 
 
 def greedy(model: CostModel, score: Callable[[Tree], float]) -> Tree:

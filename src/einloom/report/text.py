@@ -1,11 +1,12 @@
 """A plan as text."""
 
 import string
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from einloom.graph.nodes import Constant, Contract, Indices, Input, Map, Node, constant_value
 from einloom.machine.memory import format_bytes
-from einloom.mapping.mapper import Mapping, produced
+from einloom.mapping.mapping import Mapping
+from einloom.report.figures import Totals
 from einloom.schedule.expressions import Access, Apply, Expr, Literal
 from einloom.schedule.fusion import is_matrix_product
 from einloom.schedule.nest import Assign, Block, Declare, Loop, Prefetch, Tiles
@@ -23,47 +24,49 @@ def format_count(number: float, unit: str) -> str:
 
 
 def format_seconds(seconds: float) -> str:
-    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
-    return f"{seconds * scale:.3g} {unit}"
+    scale, unit = (1, "s") if seconds >= 0.9995 else (1e3, "ms") if seconds >= 0.9995e-3 else (1e6, "us")
+    return f"{seconds:,.0f} s" if seconds >= 999.5 else f"{seconds * scale:.3g} {unit}"
 
 
-def describe_totals(flops: float, peak_bytes: int, comm_bytes: int, seconds: float, mapping: Mapping) -> str:
-    text = f"{format_count(flops, 'flop')}, peak memory {format_bytes(peak_bytes)}"
-    text += f", modelled time {format_seconds(seconds)}"
-    if mapping.grid == (1,):
-        return f"Plan: {text}"
-    search = "exact" if mapping.exact else "bounded search"
-    ranks = " x ".join(map(str, mapping.grid))
-    return (
-        f"Plan on {ranks} ranks ({search} mapping): {text}, {format_bytes(comm_bytes)} sent\nRank 0's blocks and steps:"
-    )
+def search_text(mapping: Mapping) -> str:
+    orders = f", best of {mapping.orders} orders" * (mapping.orders > 1)
+    return mapping.origin or ("exact mapping" if mapping.exact else "bounded search") + orders
 
 
-def describe_steps(schedule: Schedule, mapping: Mapping, loops: bool) -> Iterator[str]:
+def describe_totals(totals: Totals, mapping: Mapping) -> list[str]:
+    text = f"{format_count(totals.flops, 'flop')}, peak memory {format_bytes(totals.peak_bytes)}"
+    text += f", modelled time {format_seconds(totals.seconds)}"
+    if mapping.ranks == 1:
+        return [f"Plan: {text}"]
+    return [
+        f"Plan on {' x '.join(map(str, mapping.grid))} ranks ({search_text(mapping)}): {text}",
+        f"{format_bytes(totals.comm_bytes)} sent, utilisation {totals.utilisation:.0%}, "
+        f"{format_bytes(totals.input_bytes)} of inputs on a rank; "
+        f"operations {totals.operations}, depth {totals.depth}, width {totals.width}",
+    ]
+
+
+def call_text(node: Node, arguments: Sequence[str]) -> str:
+    operation = node.operation
+    if isinstance(operation, Contract):
+        subscripts = f"{','.join(map(letters, node.inputs))}->{letters(node.output)}"
+        name = "einsum" if operation.reduce == "add" else operation.reduce
+        return f"{name}({subscripts!r}, {', '.join(arguments)})"
+    if isinstance(operation, Map):
+        name = "cast" if operation.function.__name__ == "asarray" else operation.function.__name__
+        if operation.masked and name == "cast" and isinstance(node.operands[1].operation, Constant):
+            return f"pattern({arguments[0]})"
+        return f"{name}({', '.join(arguments[operation.masked :])})"
+    if isinstance(operation, Constant):
+        return repr(constant_value(node).item())
+    return f"{str(operation).split(',')[0]}({', '.join(arguments)})"
+
+
+def describe_steps(schedule: Schedule, loops: bool) -> Iterator[str]:
     names: dict[Node, str] = {}
-    placements = {
-        node.operation: ", ".join(map(str, produced(node, assignment)))
-        for node, assignment in mapping.assignments.items()
-    }
-    placed = {op.position: text for op, text in placements.items() if isinstance(op, Input) and mapping.grid != (1,)}
 
     def expression(node: Node) -> str:
-        operation = node.operation
-        if node in names:
-            return names[node]
-        arguments = [expression(operand) for operand in node.operands]
-        if isinstance(operation, Contract):
-            subscripts = f"{','.join(map(_letters, node.inputs))}->{_letters(node.output)}"
-            name = "einsum" if operation.reduce == "add" else operation.reduce
-            return f"{name}({subscripts!r}, {', '.join(arguments)})"
-        if isinstance(operation, Map):
-            name = "cast" if operation.function.__name__ == "asarray" else operation.function.__name__
-            if operation.masked and name == "cast" and isinstance(node.operands[1].operation, Constant):
-                return f"pattern({arguments[0]})"
-            return f"{name}({', '.join(arguments[operation.masked :])})"
-        if isinstance(operation, Constant):
-            return repr(constant_value(node).item())
-        return f"{str(operation).split(',')[0]}({', '.join(arguments)})"
+        return names.get(node) or call_text(node, list(map(expression, node.operands)))
 
     temporaries = 0
     for number, step in enumerate(schedule.steps):
@@ -72,7 +75,7 @@ def describe_steps(schedule: Schedule, mapping: Mapping, loops: bool) -> Iterato
             continue
         if isinstance(node.operation, Input):
             names[node] = f"in{node.operation.position}"
-            yield f"  {names[node]}: {node.spec}" + (f", {placed[node.operation.position]}" if placed else "")
+            yield f"  {names[node]}: {node.spec}"
             continue
         text = expression(node)
         temporaries += number not in schedule.outputs
@@ -84,7 +87,7 @@ def describe_steps(schedule: Schedule, mapping: Mapping, loops: bool) -> Iterato
             yield from (f"        {line}" for line in _block(kernel.nest.body, buffers))
 
 
-def _letters(indices: Indices) -> str:
+def letters(indices: Indices) -> str:
     alphabet = string.ascii_lowercase[8:] + string.ascii_lowercase[:8] + string.ascii_uppercase
     return "".join(alphabet[index] if index < len(alphabet) else chr(0x100 + index) for index in indices)
 

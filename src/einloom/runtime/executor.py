@@ -1,14 +1,13 @@
 """Running one rank's steps."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from einloom.backends.cpu.binding import bind
 from einloom.backends.cpu.runner import KernelRunner
-from einloom.distributed.redistribute import move
+from einloom.distributed.redistribute import mover
 from einloom.distributed.transport import Transport
 from einloom.graph.nodes import Constant, Input, Opaque, Tensor, constant_value
 from einloom.mapping.localize import Move
@@ -30,9 +29,7 @@ class Executor:
                 self._slots[number] = constant_value(step.node).copy()
             elif isinstance(operation, Move):
                 assert transport is not None
-                moving = partial(
-                    move, whole=operation.whole, source=operation.source, target=operation.target, transport=transport
-                )
+                moving = mover(operation.whole, operation.route, transport)
                 self._steps.append((number, moving, step.inputs, step.releases))
             else:
                 self._steps.append((number, bind(step), step.inputs, step.releases))

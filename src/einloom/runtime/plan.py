@@ -1,23 +1,18 @@
 """A plan: a traced graph taken through every stage, for given operands and ranks."""
 
 import math
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from einloom.backends.cpu.compiler import host_target
-from einloom.graph.nodes import Graph
-from einloom.graph.spec import Spec
+from einloom.graph.nodes import Input
 from einloom.machine.constants import Machine
-from einloom.machine.memory import format_bytes
-from einloom.mapping.costs import move_seconds, moved_bytes
-from einloom.mapping.localize import Move, localize
-from einloom.mapping.mapper import Mapping, map_graph
-from einloom.mapping.placement import Placements
-from einloom.optimize.passes import candidates
+from einloom.mapping.localize import localize
+from einloom.mapping.mapping import Mapping
+from einloom.mapping.routes import moved_bytes, route
+from einloom.report.figures import Alternatives, Totals, graph_shape
+from einloom.report.mappings import describe_mapping
 from einloom.report.text import describe_steps, describe_totals
 from einloom.schedule.scheduler import schedule
 from einloom.schedule.steps import Schedule
@@ -30,9 +25,9 @@ class Setting:
     reorder: bool
     ranks: int
     threads: int
-    memory_limit: int  # bytes on a rank
+    machine: Machine
+    memory_limit: float = math.inf  # bytes on a rank
     strict: bool = False  # the user set the limit, so even an estimate must be within it
-    machine: Machine = Machine()  # noqa: RUF009
 
 
 class Plan:
@@ -42,12 +37,15 @@ class Plan:
     results included, and `seconds` is modelled. Figures that depend on a sparse pattern are estimates.
     """
 
+    name = "program"
+
     def __init__(self, mapping: Mapping, setting: Setting) -> None:
         self.mapping, self.setting = mapping, setting
-        self.run: Callable[..., Any] | None = None  # set by the program that the plan belongs to
-        self._first = schedule(
-            localize(mapping, 0), host_target().unit, self.setting.threads
-        )  # rank 0's blocks are the largest
+
+    @cached_property
+    def _first(self) -> Schedule:
+        """Of rank 0, whose blocks are the largest."""
+        return schedule(localize(self.mapping, 0), host_target().unit, self.setting.threads)
 
     def schedule(self, process_rank: int) -> Schedule:
         if process_rank == 0:
@@ -56,71 +54,78 @@ class Plan:
 
     @property
     def ranks(self) -> int:
-        return math.prod(self.mapping.grid)
+        return self.setting.ranks
 
     @property
+    def grid(self) -> tuple[int, ...]:
+        return self.mapping.grid
+
+    @property
+    def exact(self) -> bool:
+        """Whether the search proved that no mapping of the orders that it tried is faster in the model."""
+        return self.mapping.exact
+
+    @cached_property
     def peak_bytes(self) -> int:
-        return self._first.peak_bytes
+        mapping, grown = self.mapping, 0.0
+        for node in mapping.graph.nodes:  # an input that is yet to be placed counts where it outgrows an even share
+            if isinstance(node.operation, Input) and mapping.present[node.operation.position] is None:
+                grown += node.spec.nbytes * max(mapping.produced(node).largest_share(node.shape) - 1 / self.ranks, 0)
+        return self._first.peak_bytes + math.ceil(grown)
+
+    @cached_property
+    def input_bytes(self) -> int:
+        """Of the operands' blocks on one rank."""
+        inputs = [node for node in self.mapping.graph.nodes if isinstance(node.operation, Input)]
+        return round(sum(n.spec.nbytes * self.mapping.produced(n).largest_share(n.shape) for n in inputs))
 
     @cached_property
     def flops(self) -> int:
         whole = self._first if self.ranks == 1 else schedule(self.mapping.graph, host_target().unit, 1)
         return round(sum(step.flops for step in whole.steps))
 
-    @property
+    @cached_property
     def comm_bytes(self) -> int:
-        return sum(moved_bytes(move.whole, move.source, move.target, self.mapping.grid) for move in self._moves)
+        moves = self.mapping.redistributions
+        return sum(moved_bytes(tensor.spec, route(tensor.spec, source, target)) for tensor, source, target, _ in moves)
 
-    @property
+    @cached_property
     def seconds(self) -> float:
-        steps, machine = self._first.steps, self.setting.machine
-        work = sum(
-            machine.compute_seconds(step.flops, sum(steps[n].node.spec.nbytes for n in (*step.inputs, number)))
-            for number, step in enumerate(steps)
-            if step.inputs and not isinstance(step.node.operation, Move)
-        )
-        return work + sum(move_seconds(m.whole, m.source, m.target, self.mapping.grid, machine) for m in self._moves)
+        return self.mapping.seconds(self.setting.machine)
 
     @property
-    def _moves(self) -> list[Move]:
-        return [step.node.operation for step in self._first.steps if isinstance(step.node.operation, Move)]
+    def utilisation(self) -> float:
+        """The modelled time for an even share of the flops, over `seconds`."""
+        return self.mapping.flop_seconds(self.setting.machine) / self.seconds if self.seconds else 0.0
+
+    @property
+    def _totals(self) -> Totals:
+        figures = self.flops, self.seconds, self.utilisation, self.comm_bytes, self.peak_bytes, self.input_bytes
+        return Totals(*figures, *graph_shape(self.mapping.graph))
 
     def explain(self, loops: bool = True) -> str:
-        totals = describe_totals(self.flops, self.peak_bytes, self.comm_bytes, self.seconds, self.mapping)
-        return "\n".join([totals, *describe_steps(self._first, self.mapping, loops)])
+        lines = describe_totals(self._totals, self.mapping)
+        if self.ranks > 1:
+            lines += [*describe_mapping(self.mapping), "Rank 0's blocks and steps:"]
+        return "\n".join([*lines, *describe_steps(self._first, loops)])
+
+    def to_html(self) -> str:
+        """A self-contained page. It plans for other numbers of ranks too, which may take some seconds."""
+        from einloom.report.page import page
+
+        return page(self.name, self._totals, self.mapping, self.setting.machine, self._alternatives(), repr(self))
+
+    def _repr_html_(self) -> str:
+        from einloom.report.page import embedded
+
+        return embedded(self.to_html())
 
     def __repr__(self) -> str:
         return self.explain(loops=False)
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        assert self.run is not None
-        return self.run(*arguments, **options)
+        """A program or a family gives its plans this, and the next."""
+        raise NotImplementedError
 
-
-def make_plan(graph: Graph, present: Sequence[Placements | None], setting: Setting) -> Plan:
-    """The fastest candidate that fits in memory. An input that is `present` nowhere yet may be placed for free."""
-    leanest = None
-    for candidate in candidates(graph, setting.reorder):
-        plan = Plan(map_graph(candidate, (setting.ranks,), present, setting.machine), setting)
-        if plan.peak_bytes <= setting.memory_limit:
-            return plan
-        leanest = plan if leanest is None or plan.peak_bytes < leanest.peak_bytes else leanest
-        if not setting.strict and _largest(plan, results=True).nbytes > setting.memory_limit:
-            break  # slicing cannot shrink a result
-    assert leanest is not None
-    largest = _largest(leanest, dense=not setting.strict)
-    if not setting.strict and largest.nbytes <= setting.memory_limit:
-        return leanest  # the estimate may be too high, and each allocation is checked when its size is known
-    limit = f"{'the limit is' if setting.strict else 'there are'} {format_bytes(setting.memory_limit)}"
-    raise MemoryError(
-        f"this needs at least {leanest.peak_bytes} bytes ({format_bytes(leanest.peak_bytes)}) on a rank, but {limit}. "
-        f"Its largest tensor is {largest}, of {format_bytes(largest.nbytes)}: keep it sparse, sum or slice it, or "
-        "distribute it over more machines"
-    )
-
-
-def _largest(plan: Plan, dense: bool = True, results: bool = False) -> Spec:
-    schedule = plan.schedule(0)
-    steps = [schedule.steps[number] for number in schedule.outputs] if results else schedule.steps
-    made = [step.node.spec for step in steps if step.inputs and not (dense and step.node.sparse)]
-    return max(made, key=lambda spec: spec.nbytes, default=Spec((), np.dtype(bool)))
+    def _alternatives(self) -> Alternatives:
+        raise NotImplementedError

@@ -78,6 +78,8 @@ def _work_bytes(node: Node, kernel: Kernel | None, memory: dict[Node, Indices], 
         return sum(o.spec.nbytes for o in node.operands if o.ndim > 2 or o.dtype != node.dtype)
     if isinstance(node.operation, Input | Constant | Merged):
         return 0
+    if isinstance(node.operation, Move) and not node.sparse:
+        return node.operation.staging_bytes(node)
     sparse = [tensor for tensor in (*node.operands, node) if tensor.sparse]
     is_matrix = isinstance(node.operation, Contract) and node.sparse and node.ndim == 2
     if is_matrix or isinstance(node.operation, Map | Merge):
@@ -90,7 +92,7 @@ def _work_bytes(node: Node, kernel: Kernel | None, memory: dict[Node, Indices], 
 
 def _is_view(node: Node) -> bool:
     """Whether a step's result keeps its first input alive instead of taking memory of its own."""
-    if not isinstance(node.operation, Opaque) or isinstance(node.operation, Move | Reshape):  # these two may copy
+    if not isinstance(node.operation, Opaque) or isinstance(node.operation, Reshape):  # which may copy
         return False
     return node.operation.view and (isinstance(node.operation, Merged) or not node.operands[0].sparse)
 

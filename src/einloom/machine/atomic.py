@@ -20,6 +20,11 @@ def check_replaceable(path: Path) -> None:
         raise PermissionError(errno.EACCES, "The file or its folder is read-only", str(path))
 
 
+def flush_to_disk(file: BufferedIOBase) -> None:
+    file.flush()
+    os.fsync(file.fileno())
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BufferedIOBase]:
     """Yield a new file, which takes the place of `path` (or of what it links to) if the block succeeds."""
@@ -31,8 +36,13 @@ def replacing(path: Path) -> Iterator[BufferedIOBase]:
             if target.exists():
                 shutil.copymode(target, draft)
             yield file
-            file.flush()
-            os.fsync(file.fileno())
+            flush_to_disk(file)
         os.replace(draft, target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    check_replaceable(path)
+    with replacing(path) as file:
+        file.write(text.encode())

@@ -1,0 +1,86 @@
+"""Graphs as JSON values. Families store them, so a change to an operation's fields needs a migration there."""
+
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from einloom.graph import indexing, linalg
+from einloom.graph.contraction import Empty
+from einloom.graph.nodes import Constant, Contract, Graph, Input, Map, Node
+from einloom.graph.spec import Symbol, checked_dtype, checked_extent
+from einloom.graph.verify import verify
+
+_OPERATIONS = {
+    kind.__name__: kind
+    for kind in (
+        *(Input, Constant, Contract, Map, Empty),
+        *(indexing.Select, indexing.Diagonal, indexing.Reshape, indexing.Take),
+        *(linalg.Solve, linalg.Eigh, linalg.Qr, linalg.TopK, linalg.TakeAlong),
+    )
+}
+_FUNCTIONS = {name: value for name, value in vars(np).items() if isinstance(value, np.ufunc)} | {
+    name: getattr(np, name) for name in ("where", "real", "imag", "asarray")
+}
+
+
+def encode_extents(extents: tuple[int, ...]) -> list[int | str]:
+    return [extent.name if isinstance(extent, Symbol) else extent for extent in extents]
+
+
+def decode_extents(extents: list[int | str]) -> tuple[int, ...]:
+    return tuple(Symbol(extent) if isinstance(extent, str) else checked_extent(extent) for extent in extents)
+
+
+def encode_graph(graph: Graph) -> dict:
+    numbers = {node: number for number, node in enumerate(graph.nodes)}
+    nodes = [
+        {
+            "operation": type(node.operation).__name__,
+            "fields": {f.name: _encoded(getattr(node.operation, f.name)) for f in fields(node.operation)},  # type: ignore[arg-type]
+            "operands": [numbers[operand] for operand in node.operands],
+            "inputs": _encoded(node.inputs),
+            "extents": encode_extents(node.extents),
+            "ndim": node.ndim,
+            "dtype": node.dtype.name,
+        }
+        for node in graph.nodes
+    ]
+    return {"nodes": nodes, "outputs": [numbers[output] for output in graph.outputs]}
+
+
+def decode_graph(stored: dict) -> Graph:
+    """Of dense tensors."""
+    nodes: list[Node] = []
+    for item in stored["nodes"]:
+        operation = _OPERATIONS[item["operation"]](**{name: _decoded(value) for name, value in item["fields"].items()})
+        operands, dtype = tuple(nodes[number] for number in item["operands"]), checked_dtype(item["dtype"], "a node")
+        extents = decode_extents(item["extents"])
+        nodes.append(Node(operation, operands, _decoded(item["inputs"]), extents, item["ndim"], dtype, False))
+    return verify(Graph(tuple(nodes[number] for number in stored["outputs"])))
+
+
+def _encoded(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return list(map(_encoded, value))
+    if isinstance(value, np.dtype):
+        return {"dtype": value.name}
+    if isinstance(value, bytes):
+        return {"bytes": value.hex()}
+    if isinstance(value, range):
+        return {"range": [value.start, value.stop, value.step]}
+    if callable(value):
+        if _FUNCTIONS.get(name := value.__name__) is not value:
+            raise TypeError(f"{name} cannot be stored, as it is not one of NumPy's own functions")
+        return {"function": name}
+    return value
+
+
+def _decoded(value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(map(_decoded, value))
+    if not isinstance(value, dict):
+        return value
+    ((kind, content),) = value.items()
+    readers: dict[str, Any] = {"dtype": np.dtype, "bytes": bytes.fromhex, "function": _FUNCTIONS.__getitem__}
+    return range(*content) if kind == "range" else readers[kind](content)

@@ -1,0 +1,115 @@
+"""A mapping: for each node of a graph, which of its indices each axis of the grid splits."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from einloom.graph.nodes import Contract, Graph, Indices, Input, Node
+from einloom.machine.constants import Machine
+from einloom.mapping.grids import Grids
+from einloom.mapping.placement import Grid, Layout, Partial, Replicated, Split
+from einloom.mapping.prices import FOREIGN, REPLICATED, codes, kinds, prices
+from einloom.mapping.streaming import streamed_index, streaming_seconds
+from einloom.mapping.work import flop_terms, priced_bytes, shares, work_seconds, work_terms
+
+Assignment = tuple[int, ...]  # the index that each axis of the grid splits; REPLICATED repeats the work along it
+
+
+class Redistribution(NamedTuple):
+    tensor: Node
+    source: Layout
+    target: Layout
+    streamer: Node | None = None  # the reader that takes it panel by panel, and so shares it with no other
+
+
+@dataclass(frozen=True)
+class Mapping:
+    graph: Graph
+    grid: Grid
+    assignments: dict[Node, Assignment]
+    finals: tuple[Assignment, ...]  # the mode of each result that each axis splits
+    present: Sequence[Layout | None]  # of each input; None for one that lies where its assignment says
+    panels: dict[Node, int] = field(default_factory=dict)  # of the nodes that stream their operands
+    exact: bool = True  # whether the search proved that none is faster, among the orders that it had
+    orders: int = 1
+    origin: str = ""  # if no search found it
+
+    @property
+    def ranks(self) -> int:
+        return math.prod(self.grid)
+
+    def needed(self, indices: Indices, assignment: Assignment) -> Layout:
+        """Where a tensor with these indices must be for a node to run under `assignment`."""
+        return Layout(self.grid, tuple(Split(indices.index(i)) if i in indices else Replicated() for i in assignment))
+
+    def produced(self, node: Node) -> Layout:
+        if isinstance(node.operation, Input) and (present := self.present[node.operation.position]):
+            return present
+        reduce = node.operation.reduce if isinstance(node.operation, Contract) else "add"
+        placements = (
+            Replicated() if index == REPLICATED else Split(index) if index < node.ndim else Partial(reduce)
+            for index in self.assignments[node]
+        )
+        return Layout(self.grid, tuple(placements))
+
+    @cached_property
+    def outputs(self) -> tuple[Layout, ...]:
+        return tuple(self.needed(node.output, final) for node, final in zip(self.graph.outputs, self.finals))
+
+    def reads(self, node: Node) -> list[Redistribution]:
+        """One for each operand, moved or not."""
+        index = streamed_index(node) if node in self.panels else None
+        return [
+            Redistribution(
+                o, self.produced(o), self.needed(own, self.assignments[node]), node if index in own else None
+            )
+            for o, own in node.terms
+        ]
+
+    @cached_property
+    def results(self) -> list[Redistribution]:
+        return [Redistribution(o, self.produced(o), target) for o, target in zip(self.graph.outputs, self.outputs)]
+
+    @cached_property
+    def redistributions(self) -> list[Redistribution]:
+        """However many nodes need a tensor in one layout, it is moved there once."""
+        every = dict.fromkeys([*(read for node in self.graph.nodes for read in self.reads(node)), *self.results])
+        return [move for move in every if move.source.simplified() != move.target.simplified()]
+
+    def work_seconds(self, node: Node, machine: Machine) -> float:
+        members = Grids(np.array([self.grid]), machine).members
+        parts = shares(node.extents, np.array([self.assignments[node]]), members)
+        seconds = work_seconds(work_terms(node, self.graph, machine), parts)
+        if node in self.panels:
+            seconds += streaming_seconds(node, parts, np.array(self.panels[node]), members, machine)
+        return seconds.item()
+
+    def move_seconds(self, move: Redistribution, machine: Machine) -> float:
+        kind = kinds(np.array([source_codes(move.source, self.grid)]), np.array([codes(move.target.placements)]))
+        per_target, per_source, fixed = (price.item() for price in prices(Grids(np.array([self.grid]), machine), kind))
+        target, source = (layout.largest_share(move.tensor.shape) for layout in (move.target, move.source))
+        return priced_bytes(move.tensor.spec) * (per_target * target + per_source * source) + fixed
+
+    def flop_seconds(self, machine: Machine) -> float:
+        """For an even share of the flops."""
+        return sum(term.seconds for node in self.graph.nodes for term in flop_terms(node, machine)) / self.ranks
+
+    def seconds(self, machine: Machine) -> float:
+        """Local work and moves, one after the other, on the rank with the largest blocks."""
+        work = sum(self.work_seconds(node, machine) for node in self.graph.nodes)
+        return work + sum(self.move_seconds(move, machine) for move in self.redistributions)
+
+
+def source_codes(layout: Layout, grid: Grid) -> list[int]:
+    placements = layout.placements if layout.grid == grid else layout.simplified().on(grid)
+    return [FOREIGN] * len(grid) if placements is None else codes(placements)
+
+
+def repeated(graph: Graph, ranks: int, present: Sequence[Layout | None]) -> Mapping:
+    """Every rank does all of the work."""
+    whole = (REPLICATED,)
+    return Mapping(graph, (ranks,), dict.fromkeys(graph.nodes, whole), (whole,) * len(graph.outputs), present)

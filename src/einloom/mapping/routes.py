@@ -1,0 +1,88 @@
+"""Who sends what to whom when a tensor changes its layout.
+
+Each rank receives the parts of its new box from the ranks of its group that hold them, and adds up the pieces that
+overlap. Then the ranks that want the same box, but still have different partial sums of it, all-reduce.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from einloom.graph.spec import Spec
+from einloom.mapping.placement import Box, Boxes, Layout, Partial, Replicated, cut
+from einloom.mapping.work import entry_bytes
+
+
+class Panel(NamedTuple):
+    """One of `parts` parts of each rank's block, along `mode`."""
+
+    mode: int
+    number: int
+    parts: int
+
+
+class Route(NamedTuple):
+    held: Boxes
+    wanted: Boxes
+    groups: np.ndarray  # a number for each rank; boxes pass only between ranks with the same number
+    gatherers: np.ndarray | None = None  # likewise, if the move is nothing but an all-gather within such groups
+    sharers: np.ndarray | None = None  # likewise, for the all-reduce
+    reduce: str | None = None
+    terms: int = 1  # pieces that a rank receives of each entry
+
+    @property
+    def is_local(self) -> bool:
+        """Whether every rank holds what it wants."""
+        return not self.reduce and self.held.contain(self.wanted)
+
+    def outgoing(self, process_rank: int) -> dict[int, Box]:
+        return self._overlaps(self.held, self.wanted, process_rank)
+
+    def incoming(self, process_rank: int) -> dict[int, Box]:
+        return self._overlaps(self.wanted, self.held, process_rank)
+
+    def _overlaps(self, own: Boxes, others: Boxes, process_rank: int) -> dict[int, Box]:
+        common = others.within(own.start[process_rank], own.stop[process_rank])
+        partners = np.flatnonzero((self.groups == self.groups[process_rank]) & (common.volumes > 0))
+        return {rank: common.of(rank) for rank in partners.tolist()}
+
+
+def route(whole: Spec, source: Layout, target: Layout, panel: Panel | None = None) -> Route:
+    """A source with partial sums is on the grid of the target."""
+    wanted = target.boxes(whole.shape)
+    if panel:
+        start, stop = wanted.start[:, panel.mode], wanted.stop[:, panel.mode]
+        start[:], stop[:] = (start + cut(stop - start, panel.number + end, panel.parts) for end in (0, 1))
+    partial = np.array([isinstance(placement, Partial) for placement in source.placements])
+    shared = partial.copy()
+    if partial.any():  # a sparse tensor has no flat buffer to all-reduce, so each rank gets all the pieces instead
+        shared &= [placement == Replicated() and not whole.sparse for placement in target.placements]
+    held = source.boxes(whole.shape)
+    groups = source.position([placement == Replicated() for placement in source.placements] | shared)
+    blocks = target.position([placement != Replicated() for placement in target.placements])
+    return Route(
+        held,
+        wanted,
+        groups,
+        groups * len(groups) + blocks if wanted.contain(held) and not partial.any() and not panel else None,
+        source.position(list(~shared)) if shared.any() else None,
+        next((placement.reduce for placement in source.placements if isinstance(placement, Partial)), None),
+        int(np.prod(source.grid, where=partial & ~shared)),
+    )
+
+
+def only_on(root: int, shape: tuple[int, ...], ranks: int) -> Boxes:
+    start, stop = np.zeros((2, ranks, len(shape)), np.int64)
+    stop[root] = shape
+    return Boxes(start, stop)
+
+
+def moved_bytes(whole: Spec, way: Route) -> int:
+    """Sent by all ranks together: exact for a dense tensor, and for evenly spread entries of a sparse one."""
+    wanted = way.wanted.volumes.sum()
+    positions = way.terms * wanted - way.wanted.within(*way.held).volumes.sum()
+    if way.sharers is not None:
+        count = int(np.count_nonzero(way.sharers == 0))
+        positions += wanted / count * 2 * (count - 1)
+    density = whole.entries / max(np.prod(whole.shape, dtype=float), 1) if whole.sparse else 1
+    return round(positions * density * entry_bytes(whole))

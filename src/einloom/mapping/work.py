@@ -1,0 +1,100 @@
+"""What a node's local work costs, and how it may be split."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from einloom.graph.nodes import Contract, Graph, Indices, Map, Node, Opaque
+from einloom.graph.spec import Spec
+from einloom.machine.constants import Machine
+from einloom.mapping.prices import REPLICATED
+from einloom.storage.statistics import volume
+
+STEP_SECONDS = 5e-6  # the interpreter's part
+# Sorting a received entry of a sparse tensor into its block takes about as long as moving this many bytes more.
+SORT_BYTES = 64
+
+
+class Term(NamedTuple):
+    """Seconds on one rank, of which a rank on a grid spends its share of each of `indices`."""
+
+    seconds: float
+    indices: Indices
+
+
+def flop_terms(node: Node, machine: Machine) -> list[Term]:
+    flops = [(node.flops, tuple(range(len(node.extents))))]
+    if isinstance(node.operation, Opaque):
+        flops = [(count * volume(indices, node.extents), indices) for count, indices in node.operation.flops(node)]
+    weight = {"c": node.dtype.itemsize / 4, "f": max(node.dtype.itemsize / 8, 0.5)}.get(node.dtype.kind, 1.0)
+    return [Term(count * weight / machine.flop_rate, indices) for count, indices in flops]
+
+
+def work_terms(node: Node, graph: Graph, machine: Machine) -> list[Term]:
+    if not node.operands:
+        return []
+    if isinstance(node.operation, Opaque) and node.operation.view and not node.sparse:
+        return [Term(STEP_SECONDS, ())]
+    stored = [term for term in node.terms if not _is_fused(term[0], graph)]
+    stored += [(node, node.output)] * (not _is_fused(node, graph))
+    traffic = (Term(tensor.spec.nbytes / machine.memory_bandwidth, indices) for tensor, indices in stored)
+    return [Term(STEP_SECONDS, ()), *flop_terms(node, machine), *traffic]
+
+
+def _is_elementwise(node: Node) -> bool:
+    return isinstance(node.operation, Contract | Map) and len(node.extents) == node.ndim
+
+
+def _is_nest(node: Node) -> bool:
+    is_dense_product = len(node.operands) > 1 and not any(operand.sparse for operand in node.operands)
+    return _is_elementwise(node) or (isinstance(node.operation, Contract) and not is_dense_product)
+
+
+def _is_fused(node: Node, graph: Graph) -> bool:
+    """Whether the scheduler is likely to compute `node` inside its one reader."""
+    readers = graph.readers[node]
+    return _is_elementwise(node) and graph.uses[node] == len(readers) == 1 and _is_nest(readers[0])
+
+
+def entry_bytes(spec: Spec) -> int:
+    """On the wire."""
+    return spec.dtype.itemsize + 8 * len(spec.shape) * spec.sparse
+
+
+def priced_bytes(spec: Spec) -> float:
+    return float(spec.entries * (entry_bytes(spec) + SORT_BYTES * spec.sparse))
+
+
+def splittable(node: Node) -> Indices:
+    if isinstance(node.operation, Contract) or not node.operands:
+        return tuple(range(len(node.extents)))
+    return tuple(index for index in node.output if any(index in own for own in node.inputs))
+
+
+@lru_cache(maxsize=256)
+def assignments(indices: Indices, axes: int) -> np.ndarray:
+    """Every way to give each axis one of `indices` to split, or none, as a row."""
+    return np.array(list(product([*indices, REPLICATED], repeat=axes)))
+
+
+def split_masks(assigned: np.ndarray, count: int) -> np.ndarray:
+    """The axes that split each of `count` indices, with a column for each row of `assigned`."""
+    return (assigned == np.arange(count)[:, None, None]) @ (1 << np.arange(assigned.shape[1]))
+
+
+def shares(extents: Sequence[int], assigned: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """The part of each index that its longest block has, by index, grid and row of `assigned`."""
+    whole = np.array(extents, float)[:, None, None]
+    parts = members[:, split_masks(assigned, len(extents))].transpose(1, 0, 2)
+    return np.ceil(whole / parts) / np.maximum(whole, 1)
+
+
+def work_seconds(terms: Sequence[Term], parts: np.ndarray) -> np.ndarray:
+    """By grid and assignment, from the `shares` of the node's indices."""
+    total = np.zeros(parts.shape[1:])
+    for seconds, indices in terms:
+        total += seconds * parts[list(indices)].prod(axis=0)
+    return total
