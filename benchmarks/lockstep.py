@@ -8,7 +8,6 @@ import socket
 import time
 from collections.abc import Callable, Collection
 from dataclasses import replace
-from functools import partial
 from typing import Any, TypeVar
 
 from mpi4py import MPI
@@ -50,7 +49,13 @@ class Leader:
             contender.call()
             WORLD.Barrier()
 
-        return replace(contender, call=contender.call if alone else call, before=partial(self.let_rest, alone))
+        def before() -> None:
+            waking = self.others_rest and not alone
+            self.let_rest(alone)
+            if waking:  # a core that has slept is slow at first, and the same contender would always pay for that
+                call()
+
+        return replace(contender, call=contender.call if alone else call, before=before)
 
 
 def follow(contenders: dict[str, Contender]) -> Any:

@@ -14,8 +14,9 @@ from typing import Any
 
 from benchmarks.timing import Contender, fastest
 
+ON_THREADS = ("aocl", "mkl", "pytorch", "scipy")
 ON_RANKS = ("ctf", "dtensor", "jax", "mpi4py")
-NAMES = ("aocl", "mkl", "pytorch", "scipy", *ON_RANKS, "z3")
+NAMES = (*ON_THREADS, *ON_RANKS, "z3")
 
 versions: dict[str, str] = {}  # every peer asked for in this process, for the report
 
@@ -36,5 +37,5 @@ def prepare(names: Iterable[str], operation: str, *operands: Any) -> dict[str, C
     return {
         name: fastest(replace(mode, pinned=True) for mode in getattr(module, operation)(*operands))
         for name in names
-        if (module := load(name))
+        if name in ON_THREADS and (module := load(name))
     }

@@ -48,13 +48,20 @@ def by_rows(array: np.ndarray) -> Tensor:
     return tensor
 
 
+def whole(tensor: Tensor) -> np.ndarray:
+    """CTF's own `to_nparray` fails under NumPy 2."""
+    array, (positions, values) = np.zeros(tensor.shape), tensor.read_local()
+    array.flat[positions] = values
+    return WORLD.allreduce(array)
+
+
 def program(benchmark: Benchmark, operands: list[np.ndarray]) -> Iterator[Contender]:
     tensors = [by_rows(each) for each in operands]
 
     def call() -> tuple[Tensor, ...]:
         return as_tuple(benchmark.function(CTF, *tensors))
 
-    yield Contender(call, "einsum", lambda: [result.to_nparray() for result in call()])
+    yield Contender(call, "einsum", lambda: list(map(whole, call())))
 
 
 def gemm(a: np.ndarray, b: np.ndarray) -> Callable[[], object]:

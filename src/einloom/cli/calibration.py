@@ -8,32 +8,32 @@ from typing import Any
 import numpy as np
 
 import einloom as el
-from einloom.backends.cpu.buffers import allocate
 from einloom.distributed.mpi import world
 from einloom.machine.host import launched_ranks
 from einloom.machine.memory import total_memory
+from einloom.mapping.work import BLAS_PASSES
 
 SIDE = 1024  # of the matrices: BLAS is near its peak, and a product takes 25 ms on a core
 STREAM_ENTRIES = 1 << 22  # float64: three such arrays are well past a last-level cache
 MESSAGE_BYTES, BURST = 1 << 23, 64
-REPEATS = 9
+ROUNDS = 61  # about 3 s, which outlasts most spells in which a shared machine is slow
+
+Trials = dict[str, Callable[[], object]]
 
 
 def calibrate() -> tuple[el.Machine, list[str]]:
     """The constants, and the names of those that were measured. The rest keep their defaults."""
     matrix, stream = np.ones((SIDE, SIDE)), np.ones((2, STREAM_ENTRIES))
     add = el.program(lambda a, b: a + b)
-    memory_bandwidth = 3 * stream[0].nbytes / _seconds(lambda: add(*stream))
-    product = _seconds(lambda: el.einsum("ij,jk->ik", matrix, matrix)) - 3 * matrix.nbytes / memory_bandwidth
-    measured: dict[str, Any] = {"flop_rate": 2 * SIDE**3 / max(product, 1e-6), "memory_bandwidth": memory_bandwidth}
-    if launched_ranks() == 1:
-        measured["memory"] = total_memory()
-    else:
-        measured |= {"memory": world().memory, **_links()}
-    rounded: dict = {
-        name: float(f"{value:.3g}") if isinstance(value, float) else value for name, value in measured.items()
-    }
-    return el.Machine(**rounded), list(measured)
+    seconds = _timed({"add": lambda: add(*stream), "product": lambda: el.einsum("ij,jk->ik", matrix, matrix)})
+    bandwidth = 3 * stream[0].nbytes / seconds["add"]
+    flop_rate = (
+        2 * SIDE**3 / max(seconds["product"] - BLAS_PASSES * 3 * matrix.nbytes / bandwidth, seconds["product"] / 2)
+    )
+    found: dict[str, Any] = {"flop_rate": flop_rate, "memory_bandwidth": bandwidth}
+    found |= {"memory": total_memory()} if launched_ranks() == 1 else {"memory": world().memory, **_links()}
+    found |= {name: float(f"{value:.3g}") for name, value in found.items() if isinstance(value, float)}
+    return el.Machine(**found), list(found)
 
 
 def _links() -> dict[str, Any]:
@@ -42,40 +42,45 @@ def _links() -> dict[str, Any]:
     nodes = [[rank for rank, own in enumerate(job.hosts) if own == host] for host in dict.fromkeys(job.hosts)]
     near = [pair for ranks in nodes for pair in zip(ranks[::2], ranks[1::2])]
     far = [pair for first, second in zip(nodes[::2], nodes[1::2]) for pair in zip(first, second)]
+    if far:
+        found["network_latency"], bandwidth, found["overhead"] = _link(far)
+        found["network_bandwidth"] = bandwidth * len(nodes[0])
     if near:
         found["latency"], found["bandwidth"], found["overhead"] = _link(near)
-    if far:
-        found["network_latency"], bandwidth, overhead = _link(far)
-        found["network_bandwidth"] = bandwidth * len(nodes[0])
-        found.setdefault("overhead", overhead)
     return found | {"ranks_per_node": len(nodes[0])}
 
 
 def _link(pairs: list[tuple[int, int]]) -> tuple[float, float, float]:
+    """Latency, bandwidth and overhead."""
     job = world()
     partners = [pair[1 - pair.index(job.rank)] for pair in pairs if job.rank in pair]
-    sent, received = np.ones(MESSAGE_BYTES, np.uint8), allocate((MESSAGE_BYTES,), np.dtype(np.uint8))
+    sent, received = np.ones((2, MESSAGE_BYTES), np.uint8)
+    burst = [
+        [(rank, side[at : at + 8]) for rank in partners for at in range(0, 8 * BURST, 8)] for side in (sent, received)
+    ]
 
     def exchanges(nbytes: int, count: int) -> None:
         for _ in range(count):
             job.exchange(dict.fromkeys(partners, sent[:nbytes]), dict.fromkeys(partners, received[:nbytes]))
 
-    def written_and_sent() -> None:
-        sent[:] = 1  # as after a real step, the bytes are in the sender's cache and not in the receiver's
-        exchanges(MESSAGE_BYTES, 1)
+    seconds = _timed(
+        {
+            "short": lambda: exchanges(8, BURST),
+            "burst": lambda: job.send_and_receive(*burst),
+            "write": lambda: sent.fill(1),  # as after a real step, the bytes are then in the sender's cache alone
+            "long": lambda: exchanges(MESSAGE_BYTES, 1),
+        }
+    )
+    return seconds["short"] / BURST, MESSAGE_BYTES / seconds["long"], seconds["burst"] / BURST
 
-    latency = _seconds(lambda: exchanges(8, BURST)) / BURST
-    sending = _seconds(written_and_sent) - _seconds(lambda: sent.fill(1))
-    return latency, MESSAGE_BYTES / max(sending, 1e-6), _seconds(lambda: job.burst(partners, BURST)) / BURST
 
-
-def _seconds(work: Callable[[], object]) -> float:
-    """The median over repeats, each on the slowest rank."""
-    work()
-    times = []
-    for _ in range(REPEATS):
-        start = time.perf_counter()
-        work()
-        own = time.perf_counter() - start
-        times.append(own if launched_ranks() == 1 else max(world().share(own)))
-    return statistics.median(times)
+def _timed(trials: Trials) -> dict[str, float]:
+    """Medians over rounds in which the trials take turns, each as long as on the slowest rank."""
+    times: dict[str, list[float]] = {name: [] for name in trials}
+    for _ in range(ROUNDS):
+        for name, trial in trials.items():
+            start = time.perf_counter()
+            trial()
+            own = time.perf_counter() - start
+            times[name].append(own if launched_ranks() == 1 else max(world().share(own)))
+    return {name: statistics.median(taken) for name, taken in times.items()}

@@ -4,7 +4,7 @@ import atexit
 import os
 import sys
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -18,6 +18,8 @@ from einloom.machine.memory import total_memory
 MESSAGE_BYTES = 1 << 30  # counts are 32-bit in some MPI libraries
 COMMUNICATORS = 256  # kept for groups of ranks; MPICH has 2,048 in all
 _FINE, _FAILED, _LEFT = 0, 1, 2
+
+Messages = Collection[tuple[int, np.ndarray]]  # each with the rank at its other end
 
 
 @cache
@@ -57,13 +59,9 @@ class MpiTransport(Transport):
         self.machine = self.on_root(configured_machine) or Machine(ranks_per_node=self.hosts.count(self.hosts[0]))
 
     def exchange(self, sends: Mapping[int, np.ndarray], receives: Mapping[int, np.ndarray]) -> None:
-        self._run(receives.items(), sends.items())
+        self.send_and_receive(sends.items(), receives.items())
 
-    def burst(self, partners: Sequence[int], count: int) -> None:
-        """Exchange `count` tiny messages with each partner at once, to time them."""
-        self._run(*([(rank, byte) for rank in partners for byte in np.zeros((count, 1), np.uint8)] for _ in range(2)))
-
-    def _run(self, receives: Iterable[tuple[int, np.ndarray]], sends: Collection[tuple[int, np.ndarray]]) -> None:
+    def send_and_receive(self, sends: Messages, receives: Messages) -> None:
         requests, byte = [], self._mpi.BYTE
         for start, arrays in ((self._comm.Irecv, receives), (self._comm.Isend, sends)):
             for peer, array in arrays:

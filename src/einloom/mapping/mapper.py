@@ -19,7 +19,7 @@ class Effort(NamedTuple):
     """Budgets, each shared out over a graph's nodes so that a long program takes no longer for each order."""
 
     order_nodes: int = 800
-    state_nodes: int = 100_000
+    state_nodes: int = 400_000
     most_axes: int = MAX_AXES
 
     def orders(self, graph: Graph) -> int:

@@ -1,7 +1,7 @@
 """What moving a tensor costs, apart from its size.
 
 A move's time is `per_target * target block + per_source * source block + fixed`. The three prices depend on the grid
-and on the move's kind, which says what happens along each axis and nothing else. So one small table serves every tensor.
+and on the move's kind, which says what happens along each axis and nothing else. So one table serves every tensor.
 """
 
 from collections.abc import Sequence

@@ -80,19 +80,19 @@ class Problem:
         self.fixed: dict[Node, np.ndarray] = {}  # the moves of each input that has a layout, by grid and target
         self.steps: list[Options] = []
         self.numbers: dict[Node, int] = {}
+        self.finals: dict[Node, int] = {}
         for node in graph.nodes:  # a leaf comes just before its first reader, so that the search soon settles it
-            if node.operands:
-                for new in (*node.operands, node):
-                    self._add(new, terms[new])
-        for output in graph.outputs:
-            self._add(output, [])
-            self.steps.append(self._final(output))
+            for new in (*node.operands, node) if node.operands or node in graph.outputs else ():
+                self._add(new, terms[new])
 
     def _add(self, node: Node, terms: list[Term]) -> None:
         if node not in self.numbers:
             layout = self.present[node.operation.position] if isinstance(node.operation, Input) else None
             self.numbers[node] = len(self.steps)
             self.steps.append(self._placed(node, layout) if layout else self._computed(node, terms))
+            if node in self.graph.outputs:
+                self.finals[node] = len(self.steps)
+                self.steps.append(self._final(node))
 
     def _placed(self, node: Node, layout: Layout) -> Options:
         grids = self.grids
@@ -207,7 +207,7 @@ class Problem:
     def _mapping(self, grid: int, options: list[int]) -> Mapping:
         chosen = [tuple(step.assigned[option].tolist()) for step, option in zip(self.steps, options)]
         assigned = {node: chosen[number] for node, number in self.numbers.items()}
-        finals = tuple(chosen[n] for n, step in enumerate(self.steps) if n != self.numbers[step.node])
+        finals = tuple(chosen[self.finals[output]] for output in self.graph.outputs)
         panels = {
             step.node: int(step.panels[grid, option])
             for step, option in zip(self.steps, options)

@@ -14,6 +14,7 @@ from einloom.mapping.prices import REPLICATED
 from einloom.storage.statistics import volume
 
 STEP_SECONDS = 5e-6  # the interpreter's part
+BLAS_PASSES = 1.75  # over each tensor, as it packs operands and clears results; fitted to skinny products on a Zen 5
 # Sorting a received entry of a sparse tensor into its block takes about as long as moving this many bytes more.
 SORT_BYTES = 64
 
@@ -40,7 +41,8 @@ def work_terms(node: Node, graph: Graph, machine: Machine) -> list[Term]:
         return [Term(STEP_SECONDS, ())]
     stored = [term for term in node.terms if not _is_fused(term[0], graph)]
     stored += [(node, node.output)] * (not _is_fused(node, graph))
-    traffic = (Term(tensor.spec.nbytes / machine.memory_bandwidth, indices) for tensor, indices in stored)
+    passes = BLAS_PASSES if isinstance(node.operation, Contract) and not _is_nest(node) else 1
+    traffic = (Term(passes * tensor.spec.nbytes / machine.memory_bandwidth, indices) for tensor, indices in stored)
     return [Term(STEP_SECONDS, ()), *flop_terms(node, machine), *traffic]
 
 

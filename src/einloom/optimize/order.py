@@ -58,8 +58,22 @@ def ordered(node: Node, search: Search) -> Node:
             return step[0]
         # Sparse indices first and in the order of their operand, so that the result needs no sorting.
         listed = dict.fromkeys(index for _, indices in step for index in indices)
+        if len(step) == 2 and not any(operand.sparse for operand, _ in step):
+            listed = dict.fromkeys(_interleaved(*(indices for _, indices in step), tree.indices))
         output = [index for index in listed if index in tree.indices]
         return contract(step, output, accumulator, tree.sparse), output
 
     tree = search(CostModel(leaves, frozenset(node.output), node.extents, may_densify=not node.sparse))
     return contract(factors(tree), node.output, node.dtype, node.sparse, dict(enumerate(node.extents)))
+
+
+def _interleaved(first: Sequence[int], second: Sequence[int], kept: frozenset[int]) -> list[int]:
+    """The longer operand's indices, with the other's own in place of the summed ones, which spares BLAS a copy."""
+    longer, shorter = sorted((first, second), key=len, reverse=True)
+    own = [index for index in shorter if index not in longer]
+    if summed := [place for place, index in enumerate(longer) if index not in kept]:
+        place = summed[-1] if len(longer) > len(shorter) else len(longer)
+    else:
+        later = [index for index in shorter[shorter.index(own[0]) :] if index in longer] if own else []
+        place = longer.index(later[0]) if later else len(longer)
+    return [*longer[:place], *own, *longer[place:]]

@@ -57,6 +57,10 @@ def is_matrix_product(node: Node) -> bool:
     left, right = ({index for index in indices if node.extents[index] > 1} for indices in node.inputs)
     output = {index for index in node.output if node.extents[index] > 1}
     dense = not any(operand.sparse for operand in node.operands)
+    if left <= right or right <= left:  # a batch of vectors, which a nest takes together where they are interleaved
+        longer = max(node.inputs, key=lambda indices: len((left | right).intersection(indices)))
+        if [index for index in longer if node.extents[index] > 1][-1:] in ([index] for index in left & right & output):
+            return False
     return dense and bool(left & right - output) and bool(left ^ right) and left ^ right <= output <= left | right
 
 

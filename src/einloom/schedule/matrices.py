@@ -1,4 +1,4 @@
-"""A product of two tensors as a batch of matrix products, for BLAS and for SpGEMM."""
+"""A product of two sparse tensors as a batch of matrix products, for SpGEMM."""
 
 from typing import NamedTuple
 
@@ -24,12 +24,9 @@ def matrix_modes(node: Node) -> MatrixModes:
     a, b = node.inputs[first], node.inputs[1 - first]
     batch = tuple(index for index in node.output if index in a and index in b)
     inner = tuple(index for index in a if index in b and index >= node.ndim)
-    if node.operands[0].sparse:  # in the output's order, which then needs no sorting
-        rows, columns = (tuple(index for index in own if index in side) for side in (a, b))
-        kept = tuple(sorted(batch + rows))
-    else:  # in the operands' order, which then need no copying
-        rows, columns = (tuple(index for index in side if index in own) for side in (a, b))
-        kept = batch + rows
+    # In the output's order, which then needs no sorting.
+    rows, columns = (tuple(index for index in own if index in side) for side in (a, b))
+    kept = tuple(sorted(batch + rows))
 
     def modes(wanted: Indices, indices: Indices) -> Indices:
         return tuple(map(indices.index, dict.fromkeys(wanted + indices)))

@@ -11,6 +11,7 @@ from einloom.schedule.fusion import fuse, is_matrix_product
 from einloom.schedule.kernels import plan_kernel
 from einloom.schedule.matrices import matrix_modes
 from einloom.schedule.patterns import Merge, Merged, align_patterns, keeps_pattern
+from einloom.schedule.products import plan_product
 from einloom.schedule.steps import Kernel, Schedule, Step
 
 SORT_BYTES = 40  # for each entry while a layout is built: its key, its old position and a column in two orders
@@ -28,8 +29,8 @@ def schedule(graph: Graph, unit: VectorUnit, threads: int) -> Schedule:
         kernel = None if group is None else plan_kernel(group, patterns, memory, unit)
         if kernel is not None and not node.sparse:
             memory[node] = kernel.output_modes
-        elif is_matrix_product(node):
-            memory[node] = matrix_modes(node).output
+        if product := plan_product(node, memory) if is_matrix_product(node) else None:
+            memory[node] = product.output
         new_layouts = _layouts(node, kernel) - layouts
         layouts |= new_layouts
         sorting = max((SORT_BYTES * tensor.spec.entries for tensor, _ in new_layouts), default=0)
@@ -39,7 +40,10 @@ def schedule(graph: Graph, unit: VectorUnit, threads: int) -> Schedule:
                 node,
                 tuple(numbers[read] for read in (node.operands if kernel is None else kernel.reads)),
                 kernel,
-                work_bytes=max(sorting, _work_bytes(node, kernel, memory, threads)),
+                product,
+                work_bytes=product.copied_bytes
+                if product
+                else max(sorting, _work_bytes(node, kernel, memory, threads)),
                 kept_bytes=sum(tensor.spec.nbytes + 4 * tensor.spec.entries for tensor, _ in new_layouts),
             )
         )
@@ -74,8 +78,6 @@ def _work_bytes(node: Node, kernel: Kernel | None, memory: dict[Node, Indices], 
         if node.sparse and kernel.output_modes != node.output:
             total += node.spec.nbytes + SORT_BYTES * node.spec.entries
         return total + (threads - 1) * node.spec.nbytes * bool(kernel.combine)
-    if is_matrix_product(node):
-        return sum(o.spec.nbytes for o in node.operands if o.ndim > 2 or o.dtype != node.dtype)
     if isinstance(node.operation, Input | Constant | Merged):
         return 0
     if isinstance(node.operation, Move) and not node.sparse:

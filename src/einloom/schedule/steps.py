@@ -7,6 +7,7 @@ import numpy as np
 
 from einloom.graph.nodes import Indices, Node
 from einloom.schedule.nest import Nest
+from einloom.schedule.products import Product
 
 
 class Packing(NamedTuple):
@@ -42,7 +43,8 @@ class Kernel:
 class Step:
     node: Node
     inputs: tuple[int, ...]  # earlier steps
-    kernel: Kernel | None  # None where the node's operation says it all
+    kernel: Kernel | None  # with neither this nor the next, the node's operation says it all
+    product: Product | None = None  # for BLAS
     releases: tuple[int, ...] = ()  # results that no later step reads
     work_bytes: int = 0  # while it runs, beside its inputs and its result
     kept_bytes: int = 0  # further layouts of sparse inputs, which stay

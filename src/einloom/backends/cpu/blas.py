@@ -8,34 +8,65 @@ from typing import Any
 
 import numpy as np
 
-from einloom.backends.cpu.buffers import allocate
-from einloom.graph.nodes import Contract, Node
+from einloom.backends.cpu.buffers import allocator
+from einloom.graph.nodes import Contract, Indices, Node
 from einloom.machine.host import get_num_threads
-from einloom.schedule.matrices import matrix_modes
+from einloom.schedule.products import Product
 
 THREADED_FROM = 1e5  # flops. BLAS runs smaller products on one thread whatever its setting, so that is left alone.
+# With AVX-512, OpenBLAS multiplies matrices of up to this many multiply-adds on one thread without packing them.
+UNPACKED_UP_TO, UNPACKED_ON = 10**6, ("SkylakeX", "Cooperlake", "SapphireRapids")
+PANEL_ROWS = 24, 64  # the least and the most; such panels ran 1.2 to 2.4 times as fast as the whole on an AMD Zen 5
 
 
-def matrix_product(node: Node) -> Callable[..., np.ndarray]:
+def matrix_product(node: Node, product: Product) -> Callable[..., np.ndarray]:
     assert isinstance(node.operation, Contract)
-    modes, dtype, threaded = matrix_modes(node), node.operation.accumulator, node.flops >= THREADED_FROM
-    batch = tuple(node.extents[index] for index in modes.batch)
-    m, k, n = (math.prod(node.extents[index] for index in group) for group in (modes.rows, modes.inner, modes.columns))
-    made, turn_back = [node.shape[mode] for mode in modes.output], tuple(map(modes.output.index, node.output))
+    dtype, threaded, first = node.operation.accumulator, node.flops >= THREADED_FROM, product.first
+    as_left = _as_matrices(node, node.inputs[first], product.loops, product.rows, product.inner)
+    as_right = _as_matrices(node, node.inputs[1 - first], product.loops, product.inner, product.columns)
+    as_result = _as_matrices(node, product.output, product.loops, product.rows, product.columns)
+    create = allocator(tuple(node.shape[mode] for mode in product.output), dtype)
+    turn_back = tuple(map(product.output.index, node.output))
 
     def run(*operands: np.ndarray) -> np.ndarray:
-        left = _for_blas(operands[modes.first].transpose(modes.left).reshape(*batch, m, k), dtype)
-        right = _for_blas(operands[1 - modes.first].transpose(modes.right).reshape(*batch, k, n), dtype)
-        result = allocate((*batch, m, n), dtype)
+        left, right = _for_blas(as_left(operands[first]), dtype), _for_blas(as_right(operands[1 - first]), dtype)
+        result = create()
         with np.errstate(all="ignore"):
             if threaded:
                 with blas_threads():
-                    np.matmul(left, right, out=result)
+                    _multiply(left, right, as_result(result))
             else:
-                np.matmul(left, right, out=result)
-            return result.reshape(made).transpose(turn_back).astype(node.dtype, copy=False)
+                np.matmul(left, right, out=as_result(result))
+            return result.transpose(turn_back).astype(node.dtype, copy=False)
 
     return run
+
+
+def _as_matrices(node: Node, indices: Indices, loops: Indices, *sides: Indices) -> Callable[[np.ndarray], np.ndarray]:
+    """A view where the strides allow one. A tensor is broadcast over the loops that it lacks."""
+    listed = [index for index in (*loops, *sides[0], *sides[1], *indices) if index in indices]
+    axes = tuple(map(indices.index, dict.fromkeys(listed)))
+    shape = [node.extents[index] if index in indices else 1 for index in loops]
+    shape += [math.prod(node.extents[index] for index in side) for side in sides]
+    return lambda tensor: tensor.transpose(axes).reshape(shape)
+
+
+def _multiply(left: np.ndarray, right: np.ndarray, result: np.ndarray) -> None:
+    """A tall product with a small right side goes in panels of rows, where BLAS has a kernel that packs nothing."""
+    (rows, inner), columns = left.shape[-2:], right.shape[-1]
+    height = min(UNPACKED_UP_TO // (inner * columns) // 8 * 8, PANEL_ROWS[1])
+    is_tall = PANEL_ROWS[0] <= height <= rows // 4 and columns > 1 and result.dtype.kind == "f"
+    if is_tall and get_num_threads() == 1 and _has_unpacked_kernel():
+        whole, right = rows // height * height, np.ascontiguousarray(right)
+        panels = [each[..., :whole, :].reshape(*each.shape[:-2], -1, height, each.shape[-1]) for each in (left, result)]
+        np.matmul(panels[0], right[..., None, :, :], out=panels[1])
+        left, result = left[..., whole:, :], result[..., whole:, :]
+    np.matmul(left, right, out=result)
+
+
+@cache
+def _has_unpacked_kernel() -> bool:
+    return all(getattr(library, "architecture", None) in UNPACKED_ON for library in _libraries())
 
 
 def _for_blas(matrices: np.ndarray, dtype: np.dtype) -> np.ndarray:

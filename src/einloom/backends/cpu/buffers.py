@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import sys
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -14,10 +15,46 @@ from einloom.machine.memory import CHECKED_FROM, require_memory
 
 ALIGNED_FROM = 1 << 16  # bytes. Aligning takes 1 µs, which a smaller array does not win back.
 RETAINED = 1 << 26  # bytes of workspace that a thread keeps, since fresh pages cost more than a copy into them
+# Bytes. The system takes larger arrays back when they are freed, and must clear each page of them again for the next.
+RECYCLED_FROM, RECYCLED_IN_ALL = 1 << 20, 1 << 27
 
 _BYTE = np.dtype(np.uint8)
 _word_at = ctypes.c_size_t.from_address
 _workspaces = threading.local()
+
+
+class _Recycler(threading.local):
+    """The last large blocks that this thread was given. One that nothing else refers to any more is given out again."""
+
+    def __init__(self) -> None:
+        self._blocks: list[np.ndarray] = []
+        self._unused = _references([np.empty(0)])[0]
+
+    def take(self, nbytes: int, check: Callable[[], None]) -> np.ndarray:
+        blocks = self._blocks
+        free = [number for number, count in enumerate(_references(blocks)) if count == self._unused]
+        if fitting := [number for number in free if len(blocks[number]) == nbytes]:
+            blocks.append(blocks.pop(fitting[-1]))
+            return blocks[-1]
+        released, dropped = 0, set()
+        for number in free:  # as many bytes as are about to be taken, so that keeping blocks never raises the peak
+            if released < nbytes:
+                released, dropped = released + len(blocks[number]), dropped | {number}
+        blocks[:] = [block for number, block in enumerate(blocks) if number not in dropped]
+        check()
+        new = np.empty(nbytes, _BYTE)
+        if nbytes <= RECYCLED_IN_ALL:
+            blocks.append(new)
+            while sum(map(len, blocks)) > RECYCLED_IN_ALL:
+                del blocks[0]
+        return new
+
+
+def _references(blocks: list[np.ndarray]) -> list[int]:
+    return list(map(sys.getrefcount, blocks))
+
+
+_recycler = _Recycler()
 
 
 def address(array: np.ndarray) -> int:
@@ -29,11 +66,17 @@ def allocator(shape: tuple[int, ...], dtype: np.dtype, fill: float | None = None
     if nbytes < ALIGNED_FROM:
         return partial(np.full, shape, fill, dtype) if fill else partial(create, shape, dtype)
 
-    def aligned() -> np.ndarray:
+    def check() -> None:
         if nbytes >= CHECKED_FROM:
             way_out = "work on slices, or distribute it over more machines"
             require_memory(nbytes, f"a {dtype} array of shape {shape}", way_out)
-        raw = create(nbytes + CACHE_LINE, _BYTE)
+
+    def aligned() -> np.ndarray:
+        if nbytes >= RECYCLED_FROM and fill != 0:  # fresh pages come cleared, and cost nothing until they are used
+            raw = _recycler.take(nbytes + CACHE_LINE, check)
+        else:
+            check()
+            raw = create(nbytes + CACHE_LINE, _BYTE)
         array = np.ndarray(shape, dtype, raw, -address(raw) % CACHE_LINE)
         if fill:
             array.fill(fill)
