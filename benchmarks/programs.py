@@ -190,3 +190,23 @@ PROGRAMS = (
         (2, 1024, 128, 4, 32, 512),  # long sequences
     ),
 )
+
+
+def residual_layers(xp: Namespace, x: Tensor, *weights: Tensor) -> Tensor:
+    """Two layers that each read their input twice, and two products."""
+    for up, down in (weights[:2], weights[2:4]):
+        x = x + xp.product(xp.relu(xp.product(x, up)), down)
+    return chain(xp, x, *weights[4:])
+
+
+# For timing the solver alone.
+TEN_OPERATIONS = (
+    matrices("chain-10", chain, "abcdefghijkl", 1024),
+    Benchmark(
+        "residual-10",
+        residual_layers,
+        tuple(map(tuple, ("md", "df", "fd", "dg", "gd", "dp", "pn"))),
+        {},
+        dict.fromkeys("mdfgpn", MATRIX_RANGE),
+    ),
+)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from benchmarks import limits, peers, report
 from benchmarks.cases import Selection
 from benchmarks.results import SUBJECT, WRITTEN_ORDER, Row, Target
-from benchmarks.suites import latency, matrices, memory, ranks, scaling, tensors
+from benchmarks.suites import latency, mapping, matrices, memory, ranks, scaling, tensors
 
 NO_SLOWER = 0.95  # "no slower" in every single case allows 5% for the noise of one median
 
@@ -51,6 +51,8 @@ SUITES = {
     "interfaces": Suite("one SpMM through each way of calling it", matrices.interfaces, (OVER_SCIPY,)),
     "latency": Suite("repeated calls, first calls and a cold start", latency.run),
     "memory": Suite("peak resident memory above the inputs", memory.run),
+    "solves": Suite("the exact solver, and Z3 on the same model", mapping.solves, threads=(1,)),
+    "families": Suite("families against the optimum, on unseen draws", mapping.families, threads=(1,)),
     "ranks": Suite(
         "dense programs on two MPI ranks",
         ranks.run,

@@ -216,6 +216,7 @@ def check_every_rank_raises_the_same_error():
             lambda: x @ np.ones((8, 2 + last)),
         )
         same_error(ValueError, "different calls", lambda: x.sum(axis=int(last)))
+        same_error(ValueError, "different roots", lambda: el.gather(x, root=int(last)))
         same_error(ValueError, "has shape", lambda: el.distribute(np.ones(2 + last)))
     assert float(x.sum()) == 64
 

@@ -1,7 +1,9 @@
 """Tensors whose blocks live on the ranks of an MPI job."""
 
 import operator
+import zlib
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -65,7 +67,7 @@ class DistTensor(Eager):
     def _moved(self, target: Layout) -> "DistTensor":
         if (target := target.simplified()) == self.layout:
             return self
-        return self._like(mover(self._spec, route(self._spec, self.layout, target), world())(self._data), target)
+        return self._like(_mover(self._spec, self.layout, target)(self._data), target)
 
     @property
     def _spec(self) -> Spec:
@@ -75,7 +77,7 @@ class DistTensor(Eager):
         """The value of a tensor with one entry, on every rank."""
         if self.size != 1:
             raise ValueError(f"a tensor of shape {self.shape} is not a single number; use el.gather")
-        return gather(self.reshape(()) if self.ndim else self).item()
+        return np.asarray((self.reshape(()) if self.ndim else self)._data).item()  # a scalar is on every rank
 
     def __float__(self) -> float:
         return float(self.item())
@@ -189,16 +191,24 @@ def gather(tensor: Any, root: int | None = None) -> Any:
         raise TypeError(f"gather takes a DistTensor, not {type(tensor).__name__}")
     transport = world()
     transport.together(lambda: root is None or _checked_root(root))
-    if len(views := set(transport.share((root, str(tensor._spec), str(tensor.layout))))) > 1:
-        raise ValueError(f"the ranks gather different tensors, or to different roots: {sorted(map(str, views))}")
+    view = repr((None if root is None else int(root), tensor._signature[1:]))
+    if not transport.agree(token=zlib.crc32(view.encode())):
+        views = sorted(set(transport.share(f"{tensor._spec}, {tensor.layout}, to root {root}")))
+        raise ValueError(f"the ranks gather different tensors, or to different roots: {'; '.join(views)}")
     spec = tensor._spec
-    way = route(spec, tensor.layout, replicated(transport.ranks))
-    if root is not None and spec.shape:
-        way = Route(way.held, only_on(root, spec.shape, transport.ranks), way.groups)
-    result = mover(spec, way, transport)(tensor._data)
+    result = _mover(spec, tensor.layout, replicated(transport.ranks), root)(tensor._data)
     if root not in (None, transport.rank):
         return None
     return from_library(spec, tensor._signature[0] == "scipy", shared=True)(result)
+
+
+@lru_cache(maxsize=64)
+def _mover(spec: Spec, source: Layout, target: Layout, root: int | None = None) -> Callable[..., Tensor]:
+    """Kept, since working out a small move takes longer than making it. With `root`, only that rank wants a block."""
+    way = route(spec, source, target)
+    if root is not None and spec.shape:
+        way = Route(way.held, only_on(root, spec.shape, target.ranks), way.groups)
+    return mover(spec, way, world())
 
 
 def _checked_root(root: int) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 
 from einloom.distributed.transport import Group, Transport
 from einloom.machine.constants import Machine, configured_machine
-from einloom.machine.host import get_num_threads, launched_ranks, ranks_on_node
+from einloom.machine.host import get_num_threads, launched_ranks, ranks_on_node, share_node
 from einloom.machine.memory import total_memory
 
 MESSAGE_BYTES = 1 << 30  # counts are 32-bit in some MPI libraries
@@ -50,9 +50,11 @@ class MpiTransport(Transport):
         if self.ranks > 1:
             self._report_uncaught, sys.excepthook = sys.excepthook, self._abort
             atexit.register(self._leave, os.getpid())
+        self.hosts: list[str] = self.share(MPI.Get_processor_name())
+        share_node(self.hosts.count(self.hosts[self.rank]))
         # The most threads and the least memory of any rank, which is what all of them plan for.
-        own = self.together(lambda: (get_num_threads(), total_memory() // ranks_on_node(), MPI.Get_processor_name()))
-        threads, memory, self.hosts = zip(*self.share(own))
+        own = self.together(lambda: (get_num_threads(), total_memory() // ranks_on_node()))
+        threads, memory = zip(*self.share(own))
         self.threads: int = max(threads)
         self.memory: int = min(memory)
         # Rank 0's, so that all ranks make the same plans.

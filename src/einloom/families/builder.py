@@ -2,7 +2,7 @@
 
 Solves fill a pool of classes. Formulas then give the time of all of them at thousands of samples, and the best of the
 pool stands in for the optimum there. Each round solves where the cover does worst, adds samples nearby, and tries each
-chosen class with one axis taken from another. The budgets are counts, so the result depends on the seed alone.
+chosen class with small changes. The budgets are counts, so the result depends on the seed alone.
 """
 
 from collections import defaultdict
@@ -23,11 +23,13 @@ from einloom.mapping.mapper import Effort, best_mapping
 from einloom.mapping.placement import default_layout
 from einloom.optimize.passes import candidates
 
-EFFORT = Effort(order_nodes=220, state_nodes=3000)  # of each solve
-FIRST_SOLVES, SAMPLES = 60, 3000
+# Five times these budgets gave no better family of a chain of four products. The largest benchmark takes about 40 s.
+EFFORT = Effort(order_nodes=260, state_nodes=3000, most_grids=4)  # of each solve
+FIRST_SOLVES, SAMPLES = 60, 6000
+SAMPLE_NODES, ROUND_NODES = 80_000, 130  # samples, and rounds, times nodes: these bound the time for a long program
 SWAY_POINTS, SWAY_LEVELS = 40, 5
-ROUNDS, ROUND_SOLVES, ROUND_SAMPLES = 8, 8, 200
-VARIANTS, TRIAL_POINTS, KEPT_VARIANTS = 48, 60, 2  # for each chosen class in each round
+ROUNDS, ROUND_SOLVES, ROUND_SAMPLES = 8, 8, 60
+VARIANTS, TRIAL_POINTS = 48, 60  # for each chosen class in each round
 
 
 class Built(NamedTuple):
@@ -52,10 +54,10 @@ class Builder:
         sampler = self.sampler
         self.pool = self._new(map(self._solve, sampler.uniform(FIRST_SOLVES)))
         sway = self._sway()
-        self.points = sampler.graded(SAMPLES, sway)
+        self.points = sampler.graded(min(SAMPLES, max(SAMPLE_NODES // len(self.graph.nodes), 500)), sway)
         self.seconds = sampler.seconds(self.pool, self.points)
         chosen: list[int] = []
-        for _ in range(ROUNDS):
+        for _ in range(min(ROUNDS, max(ROUND_NODES // len(self.graph.nodes), 2))):
             chosen = cover(losses(self.seconds / self.seconds.min(axis=0)), most, chosen)
             self._improve(chosen)
         best = self.seconds.min(axis=0)
@@ -123,21 +125,25 @@ class Builder:
         self.seconds = np.hstack([self.seconds, self.sampler.seconds(self.pool, nearby)])
 
     def _variants(self, chosen: list[int], place: int, worst: np.ndarray) -> Sequence[MappingClass]:
-        """The most promising replacements for a chosen class that differ from it in one axis, or in their order."""
+        """The most promising of some small changes to a chosen class, if any is new."""
         own, times = self.pool[chosen[place]], self.seconds[chosen]
-        edits = [
-            own._replace(axes=(*rest[:at], axis, *rest[at:]))
-            for dropped in range(MAX_AXES)
-            for rest in [own.axes[:dropped] + own.axes[dropped + 1 :]]
-            for axis in self._axes[own.order]
-            for at in (range(MAX_AXES) if axis in own.axes else [dropped])
-        ]
-        if not (edits := self._new(edits)):
+        if not (edits := self._new(self._mutant(own) for _ in range(VARIANTS))):
             return []
-        edits = [edits[number] for number in self.rng.permutation(len(edits))[:VARIANTS]]
         owned = np.flatnonzero(times.argmin(axis=0) == place)
         trial = np.concatenate([self.rng.permutation(owned)[:TRIAL_POINTS], worst[: TRIAL_POINTS // 2]])
         others = np.delete(times[:, trial], place, axis=0).min(axis=0, initial=np.inf)
         seconds = np.minimum(self.sampler.seconds(edits, self.points[trial]), others)
         totals = losses(seconds / self.seconds[:, trial].min(axis=0)).sum(axis=1)
-        return [edits[number] for number in np.argsort(totals, kind="stable")[:KEPT_VARIANTS]]
+        return [edits[totals.argmin()]]
+
+    def _mutant(self, own: MappingClass) -> MappingClass:
+        """`own` with one axis replaced by a known one, or two exchanged, throughout or on a run of its nodes."""
+        axes, known, rng = [list(axis) for axis in own.axes], list(self._axes[own.order]), self.rng
+        first, second = rng.permutation(MAX_AXES)[:2]
+        length = len(axes[0])
+        run = slice(None) if rng.random() < 0.3 else slice(*sorted(rng.choice(length + 1, 2, replace=False)))
+        if rng.random() < 0.25:
+            axes[first][run], axes[second][run] = axes[second][run], axes[first][run]
+        else:
+            axes[first][run] = known[rng.integers(len(known))][run]
+        return own._replace(axes=tuple(map(tuple, axes)))

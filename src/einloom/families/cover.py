@@ -3,7 +3,7 @@
 import numpy as np
 
 # The loss at a sample is its log ratio to the best, plus a steep term past TOLERATED that guards the worst case.
-TOLERATED, STEEPNESS = 0.08, 60.0
+TOLERATED, STEEPNESS = 0.08, 20.0
 SWAP_ROUNDS = 4
 
 

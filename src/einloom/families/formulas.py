@@ -25,6 +25,7 @@ from einloom.mapping.work import work_terms
 
 MASKS = len(MASK_AXES)
 MOST_GRIDS = 96  # tried for one number of ranks, which keeps a selection near 100 µs; 4,096 ranks form 91
+CACHED_TERMS = 1 << 14  # nodes and moves, which classes mostly share
 _UNPRICED = len(Prices._fields), (FREE,) * MASKS
 
 Block = tuple[int, ...]  # rows of factors
@@ -65,6 +66,8 @@ class Model:
         self._conditions = list(accumulate((len(spec.shape) for spec in operands), initial=MASKS * len(extents)))
         self.modes = [[self.numbers[extent] for extent in spec.shape] for spec in operands]
         self._work: dict[Node, list[tuple[float, Indices]]] = {}
+        self._work_terms = lru_cache(CACHED_TERMS)(self._new_work_terms)
+        self._move_terms = lru_cache(CACHED_TERMS)(self._new_move_terms)
 
     def add_order(self, graph: Graph) -> None:
         example = graph.with_sizes(dict.fromkeys(self.symbols, 2))
@@ -106,10 +109,10 @@ class Model:
             yield from self._move_terms(tensor, assigned[tensor], target, earlier.get(tensor, ()))
             earlier[tensor] = *earlier.get(tensor, ()), target
 
-    def _work_terms(self, node: Node, assignment: Assignment) -> list[Term]:
+    def _new_work_terms(self, node: Node, assignment: Assignment) -> list[Term]:
         return [Term(scale, self._block(node.extents, own, assignment)) for scale, own in self._work[node]]
 
-    def _move_terms(
+    def _new_move_terms(
         self, tensor: Node, made: Assignment, target: Assignment, earlier: Sequence[Assignment]
     ) -> list[Term]:
         sources: dict[Assignment, Block] = {tuple(PARTIAL if i >= tensor.ndim else i for i in made): ()}

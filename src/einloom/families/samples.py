@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +12,9 @@ from einloom.families.formulas import Formulas, Model, candidate_grids
 from einloom.mapping.grids import Grids
 from einloom.mapping.prices import KINDS, Prices, prices
 
-RANK_COUNTS = 96  # distinct ones among the samples; each brings a table of prices
-FINEST, COARSEST = 64, 5  # levels of the size with the most sway, and of one with none
-CORNER_SHARE = 0.25  # of the samples, in which each size is at an end of its range with a chance of one half
+RANK_COUNTS = 128  # distinct ones among the samples; each brings a table of prices
+FINEST, COARSEST = 64, 10  # levels of the size with the most sway, and of one with none
+CORNER_SHARE = 0.12  # of the samples, in which each size is at an end of its range with a chance of one half
 CHUNK_ENTRIES = 1 << 17  # of terms evaluated at once, which then stay in the cache
 
 
@@ -67,10 +68,13 @@ class Sampler:
         formulas, result = Formulas(model, classes), np.empty((len(classes), len(points)))
         extents = np.column_stack([np.tile(model.fixed, (len(points), 1)), self.sizes(points)])
         conditions = np.array(list(map(model.conditions, extents.tolist(), self.counts[numbers].tolist())))
-        every = formulas.coefficients(self._grids, lambda kinds: Prices(*(price[:, kinds] for price in self._prices)))
-        for number in np.unique(numbers).tolist():
-            own, grids = np.flatnonzero(numbers == number), slice(*self._starts[number : number + 2])
-            coefficients, members = every[:, None, grids], self._grids.members[grids].T[:, None]
+        present = np.unique(numbers).tolist()
+        rows = np.concatenate([np.arange(*self._starts[number : number + 2]) for number in present])
+        grids = Grids(self._grids.shapes[rows], model.machine)
+        every = formulas.coefficients(grids, lambda kinds: Prices(*(price[rows][:, kinds] for price in self._prices)))
+        for number, ends in zip(present, pairwise(np.cumsum([0, *np.diff(self._starts)[present]]))):
+            own, its = np.flatnonzero(numbers == number), slice(*ends)
+            coefficients, members = every[:, None, its].copy(), grids.members[its].T[:, None]
             for part in np.array_split(own, min(math.ceil(len(own) * coefficients.size / CHUNK_ENTRIES), len(own))):
                 factors = model.factors(extents[part].T[..., None], members, conditions[part].T[..., None])
                 result[:, part] = formulas.seconds(factors, coefficients).min(axis=2)

@@ -57,7 +57,9 @@ def sized(extents: Iterable[int], sizes: Mapping[str, int]) -> tuple[int, ...]:
     try:
         return tuple(checked_extent(sizes[e.name]) if isinstance(e, Symbol) else e for e in extents)
     except KeyError as missing:
-        raise ValueError(f"the symbolic extent {missing} needs a size: pass sizes={{{missing}: ...}}") from None
+        raise ValueError(
+            f"the symbolic extent {missing} needs a size: pass sizes={{{missing}: ...}}, or --size"
+        ) from None
 
 
 def checked_extent(extent: int) -> int:

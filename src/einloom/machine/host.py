@@ -30,6 +30,7 @@ SSE2 = VectorUnit("sse2", 16, 16)
 NEON = VectorUnit("neon", 16, 32)
 
 _requested: int | None = None
+_neighbours = 1
 
 
 def set_num_threads(threads: int | None) -> None:
@@ -55,7 +56,14 @@ def launched_rank() -> int:
 
 
 def ranks_on_node() -> int:
-    return _first_set(_NODE_SIZE) or 1
+    return max(_first_set(_NODE_SIZE) or 1, _neighbours)
+
+
+def share_node(ranks: int) -> None:
+    """Take note of the ranks that were counted on this node, since not every launcher tells."""
+    global _neighbours
+    _neighbours = ranks
+    _default_threads.cache_clear()
 
 
 @cache

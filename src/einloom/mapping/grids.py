@@ -76,7 +76,7 @@ class Grids:
         spans = np.cumprod(parts[:, ::-1], axis=1)[:, ::-1]
         nearby = _products(np.clip(machine.ranks_per_node / (spans // parts), 1, parts))  # members on the same node
         remote = (self.members - nearby) / np.maximum(self.members - 1, 1)
-        spanned = (np.where(parts > 1, spans, 1)[:, None] * MASK_AXES).max(axis=2)
+        spanned = np.where(MASK_AXES & (parts > 1)[:, None], spans[:, None], 1).max(axis=2)
         counts, where = np.unique(-(-spanned // machine.ranks_per_node), return_inverse=True)
         latency, bandwidth = np.array([machine.between(nodes) for nodes in counts.tolist()]).T[:, where]
         return (

@@ -40,7 +40,7 @@ class Move(Opaque):
         return leaving * bool(packs) + arriving * bool(unpacks)
 
     def __str__(self) -> str:
-        text = f"{collective(self.source, self.target)}, from {self.source} to {self.target}"
+        text = f"{collective(self.source, self.target)}: from ({self.source}) to ({self.target})"
         return text + (f", panel {self.panel.number + 1} of {self.panel.parts}" if self.panel else "")
 
 

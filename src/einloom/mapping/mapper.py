@@ -21,9 +21,10 @@ class Effort(NamedTuple):
     order_nodes: int = 800
     state_nodes: int = 400_000
     most_axes: int = MAX_AXES
+    most_grids: int = 1024  # of each number of axes, from the most promising on; 4,096 ranks or fewer have at most 426
 
     def orders(self, graph: Graph) -> int:
-        return max(self.order_nodes // len(graph.nodes), 1)
+        return max(self.order_nodes // max(len(graph.nodes), 1), 1)
 
     def width(self, graph: Graph) -> int:
         return max(self.state_nodes // len(graph.nodes), 8)
@@ -54,6 +55,8 @@ def best_mapping(
             if not fits_axes(graph, axes):
                 untried = min(untried, floor)
                 continue
-            found, bound, missed = Problem(graph, own, grids, present, cap).solve(bound, effort.width(graph))
+            found, bound, missed = Problem(graph, own, grids, present, cap).solve(
+                bound, effort.width(graph), effort.most_grids
+            )
             best, untried = found or best, min(untried, missed)
     return best and replace(best, exact=untried >= bound * GAIN, orders=len(orders))

@@ -113,7 +113,7 @@ class Layout(NamedTuple):
         simple = self.simplified()
         if len(simple.grid) == 1:
             return str(simple.placements[0])
-        return " x ".join(f"{parts} {placement}" for parts, placement in zip(*simple))
+        return ", ".join(f"{placement} over {parts}" for parts, placement in zip(*simple))
 
 
 def cut(extent: int | np.ndarray, part: int | np.ndarray, parts: int) -> np.ndarray:

@@ -144,7 +144,7 @@ class Problem:
         nbytes = tensor.spec.nbytes * self._target_blocks(tensor)
         return (nbytes * (self.fixed[tensor] > 0) if tensor in self.fixed else nbytes)[:, layouts]
 
-    def solve(self, bound: float, width: int) -> tuple[Mapping | None, float, float]:
+    def solve(self, bound: float, width: int, most_grids: int) -> tuple[Mapping | None, float, float]:
         """The best mapping found under `bound`, the bound after it, and the least that an untried one might cost."""
         uses = self.graph.uses
         alone = [
@@ -153,8 +153,9 @@ class Problem:
         ]
         least = [each.min(axis=1, keepdims=True) for each in alone]
         floor = np.sum(least, axis=0)[:, 0]
-        best, untried = None, math.inf
-        for batch in self._batches(floor):
+        order = np.argsort(floor, kind="stable")
+        best, untried = None, floor[order[most_grids:]].min(initial=math.inf)
+        for batch in self._batches(order[:most_grids]):
             if not len(batch := batch[floor[batch] < bound * solver.GAIN]):
                 break
             room = bound - floor[batch, None]
@@ -166,10 +167,9 @@ class Problem:
                 best, bound = self._mapping(int(batch[solution.grid]), options), solution.cost
         return best, bound, untried
 
-    def _batches(self, floor: np.ndarray) -> Iterator[np.ndarray]:
-        """The grids, the most promising first."""
+    def _batches(self, order: np.ndarray) -> Iterator[np.ndarray]:
         entries = sum(len(step.assigned) * (step.node.ndim + 1) ** self.axes for step in self.steps)
-        order, size = np.argsort(floor, kind="stable"), max(BATCH_ENTRIES // entries, 1)
+        size = max(BATCH_ENTRIES // entries, 1)
         return (order[start : start + size] for start in range(0, len(order), size))
 
     def _variables(self, batch: np.ndarray, kept: list[np.ndarray]) -> list[solver.Variable]:

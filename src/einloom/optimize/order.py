@@ -59,7 +59,7 @@ def ordered(node: Node, search: Search) -> Node:
         # Sparse indices first and in the order of their operand, so that the result needs no sorting.
         listed = dict.fromkeys(index for _, indices in step for index in indices)
         if len(step) == 2 and not any(operand.sparse for operand, _ in step):
-            listed = dict.fromkeys(_interleaved(*(indices for _, indices in step), tree.indices))
+            listed = dict.fromkeys(_interleaved(step[0][1], step[1][1], tree.indices))
         output = [index for index in listed if index in tree.indices]
         return contract(step, output, accumulator, tree.sparse), output
 

@@ -50,7 +50,10 @@ def graph_picture(mapping: Mapping) -> str:
             level[node] = min((level[reader] - 1 for reader in graph.readers[node]), default=0)
     for result in mapping.results:
         if result in mapping.redistributions and result.tensor in lines:
-            lines[result], level[result] = [names[result.tensor], _short(result.target)], level[result.tensor] + 1
+            lines[result], level[result] = (
+                [names[result.tensor], _short(result.target.simplified())],
+                level[result.tensor] + 1,
+            )
             edges.append((result, result))
 
     rows, height = defaultdict(list), 3 * LINE + 2 * PADDING

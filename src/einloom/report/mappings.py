@@ -53,7 +53,7 @@ def describe_mapping(mapping: Mapping) -> Iterator[str]:
         for move in moves:
             if move in waiting and (text := move_text(move)):
                 panels = f", in {mapping.panels[move.streamer]} panels" if move.streamer else ""
-                yield f"    {names[move.tensor]} becomes {move.target}: {text}{panels}"
+                yield f"    {text}{panels}: {names[move.tensor]} becomes {move.target}"
             waiting.discard(move)
 
     for node in mapping.graph.nodes:

@@ -38,8 +38,9 @@ def describe_totals(totals: Totals, mapping: Mapping) -> list[str]:
     text += f", modelled time {format_seconds(totals.seconds)}"
     if mapping.ranks == 1:
         return [f"Plan: {text}"]
+    grid = f" as {' x '.join(map(str, mapping.grid))}" * (len(mapping.grid) > 1)
     return [
-        f"Plan on {' x '.join(map(str, mapping.grid))} ranks ({search_text(mapping)}): {text}",
+        f"Plan on {mapping.ranks} ranks{grid} ({search_text(mapping)}): {text}",
         f"{format_bytes(totals.comm_bytes)} sent, utilisation {totals.utilisation:.0%}, "
         f"{format_bytes(totals.input_bytes)} of inputs on a rank; "
         f"operations {totals.operations}, depth {totals.depth}, width {totals.width}",
@@ -59,7 +60,7 @@ def call_text(node: Node, arguments: Sequence[str]) -> str:
         return f"{name}({', '.join(arguments[operation.masked :])})"
     if isinstance(operation, Constant):
         return repr(constant_value(node).item())
-    return f"{str(operation).split(',')[0]}({', '.join(arguments)})"
+    return f"{str(operation).split(':')[0]}({', '.join(arguments)})"
 
 
 def describe_steps(schedule: Schedule, loops: bool) -> Iterator[str]:

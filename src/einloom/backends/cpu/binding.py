@@ -24,7 +24,7 @@ def bind(step: Step) -> Callable:
     if step.kernel is not None:
         return KernelRunner(node, step.kernel)
     if isinstance(operation, Contract):
-        return sparse_product(node) if node.operands[0].sparse else matrix_product(node, step.product)
+        return matrix_product(node, step.product) if step.product else sparse_product(node)
     if isinstance(operation, Map):
         return partial(_call_ufunc, node, operation)
     if isinstance(operation, Merge):

@@ -36,7 +36,7 @@ class _Recycler(threading.local):
         if fitting := [number for number in free if len(blocks[number]) == nbytes]:
             blocks.append(blocks.pop(fitting[-1]))
             return blocks[-1]
-        released, dropped = 0, set()
+        released, dropped = 0, set[int]()
         for number in free:  # as many bytes as are about to be taken, so that keeping blocks never raises the peak
             if released < nbytes:
                 released, dropped = released + len(blocks[number]), dropped | {number}

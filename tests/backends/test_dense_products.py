@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+
+import einloom as el
+from einloom.backends.cpu.buffers import RECYCLED_FROM
+
+
+@pytest.mark.parametrize(
+    "subscripts", ["ijk,jb->ibk", "ijk,ia->ajk", "ijkl,kc->ijcl", "bshe,bthe->bhst", "bhst,bthe->bshe", "ijk,ijr->kr"]
+)
+def test_blas_reads_these_operands_where_they_lie(subscripts):
+    terms, rng = subscripts.split("->")[0].split(","), np.random.default_rng(0)
+    operands = [rng.random([24 + ord(index) % 7 for index in term]) for term in terms]
+    result = el.einsum(subscripts, *operands)
+    np.testing.assert_allclose(result, np.einsum(subscripts, *operands, optimize=True))
+    assert result.flags.c_contiguous
+    assert el.einsum_plan(subscripts, *operands).peak_bytes == result.nbytes
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("subscripts", "left"), [("ij,jk->ik", (1003, 37)), ("bij,jk->ibk", (3, 517, 37))])
+def test_tall_products_in_panels_of_rows(subscripts, left, dtype, order, threads):
+    threads(1)
+    rng = np.random.default_rng(0)
+    a, b = (np.asarray(rng.random(shape), dtype, order) for shape in (left, (37, 19)))
+    np.testing.assert_allclose(el.einsum(subscripts, a, b), np.einsum(subscripts, a, b), rtol=1e-5)
+
+
+def test_a_block_is_recycled_only_when_no_view_of_it_is_left():
+    ones, scaled = np.ones(RECYCLED_FROM // 4), el.program(lambda x, c: x * c)
+    kept = [scaled(ones, 2.0)[::2], memoryview(scaled(ones, 3.0))]
+    addresses = {scaled(ones, 4.0).ctypes.data for _ in range(5)}
+    assert len(addresses) == 1
+    assert [set(np.unique(each)) for each in kept] == [{2}, {3}]
