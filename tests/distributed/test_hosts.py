@@ -45,9 +45,7 @@ def on_hosts():
         ip(f"-n {prefix}switch link add name hub up type bridge")
         for host in range(HOSTS):
             ip(f"netns add {prefix}{host}")
-            ip(
-                f"-n {prefix}switch link add name port{host} up master hub type veth peer name wire netns {prefix}{host}"
-            )
+            ip(f"-n {prefix}switch link add name p{host} up master hub type veth peer name wire netns {prefix}{host}")
             ip(f"-n {prefix}{host} address add 192.0.2.{host + 1}/24 dev wire")
             ip(f"-n {prefix}{host} link set dev wire up")
             ip(f"-n {prefix}{host} link set dev lo up")

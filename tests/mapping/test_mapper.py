@@ -106,6 +106,13 @@ def test_a_tensor_with_many_readers_is_moved_once():
     assert plan.comm_bytes == 3 * 64 * 64 * 8
 
 
+def test_a_tensor_streamed_by_rows_and_by_columns_is_sent_twice():
+    plan = el.program(lambda a: a @ a).plan(el.spec((6, 6)), ranks=2)
+    (a, square), whole = plan.mapping.graph.nodes, (-1,)
+    mapping = Mapping(plan.mapping.graph, (2,), {a: whole, square: whole}, (whole,), [split(0, 2)], {square: 3})
+    assert el.Plan(mapping, plan.setting).comm_bytes == 2 * 6 * 6 * 8
+
+
 def test_an_order_with_more_flops_wins_if_it_moves_less():
     program, specs = el.program(lambda a, b, c: a @ b @ c), map(el.spec, [(4100, 4000), (4000, 4000), (4000, 4200)])
     specs = list(specs)

@@ -82,8 +82,8 @@ def localize(mapping: Mapping, process_rank: int) -> Graph:
         assert index is not None
         for number in range(count):
             operands = tuple(
-                placed(read, Panel(own.index(index), number, count), total) if read.streamer else placed(read)
-                for read, own in zip(mapping.reads(node), node.inputs)
+                placed(read, Panel(read.mode, number, count), total) if read.streamer else placed(read)
+                for read in mapping.reads(node)
             )
             length = int(cut(extents[index], number + 1, count) - cut(extents[index], number, count))
             part = replace(node, operands=operands, extents=(*extents[:index], length, *extents[index + 1 :]))

@@ -24,6 +24,7 @@ class Redistribution(NamedTuple):
     source: Layout
     target: Layout
     streamer: Node | None = None  # the reader that takes it panel by panel, and so shares it with no other
+    mode: int = 0  # along which it does so
 
 
 @dataclass(frozen=True)
@@ -62,13 +63,11 @@ class Mapping:
 
     def reads(self, node: Node) -> list[Redistribution]:
         """One for each operand, moved or not."""
-        index = streamed_index(node) if node in self.panels else None
-        return [
-            Redistribution(
-                o, self.produced(o), self.needed(own, self.assignments[node]), node if index in own else None
-            )
-            for o, own in node.terms
-        ]
+        index, reads = streamed_index(node) if node in self.panels else None, []
+        for operand, own in node.terms:
+            read = Redistribution(operand, self.produced(operand), self.needed(own, self.assignments[node]))
+            reads.append(read._replace(streamer=node, mode=own.index(index)) if index in own else read)
+        return reads
 
     @cached_property
     def results(self) -> list[Redistribution]:

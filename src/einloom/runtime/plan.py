@@ -87,7 +87,7 @@ class Plan:
     @cached_property
     def comm_bytes(self) -> int:
         moves = self.mapping.redistributions
-        return sum(moved_bytes(tensor.spec, route(tensor.spec, source, target)) for tensor, source, target, _ in moves)
+        return sum(moved_bytes(tensor.spec, route(tensor.spec, source, target)) for tensor, source, target, *_ in moves)
 
     @cached_property
     def seconds(self) -> float:
