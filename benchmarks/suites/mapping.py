@@ -18,7 +18,7 @@ from einloom.machine.constants import Machine
 from einloom.mapping.mapper import best_mapping
 
 DRAWS, SOLVE_DRAWS = 1000, 50
-MOST_RANKS = 4096
+FEW_RANKS, MOST_RANKS = 128, 4096
 CLASSES = {False: 16, True: 32}  # by whether the program is reordered
 MEAN_PER_CENT, WORST_PER_CENT = 2, 25
 SELECT_MICROSECONDS, BUILD_SECONDS, SOLVE_SECONDS = 200, 60, 1
@@ -60,6 +60,8 @@ def family_readings(benchmark: Benchmark, reorder: bool) -> Iterator[Reading]:
     wrong = (SUBJECT,) * bool((ratios[list(exact)] < 1 - 1e-6).any() and not reorder)  # below a proven optimum
     yield Reading(label, 100 * geometric_mean(ratios) - 100, MEAN_PER_CENT, "%", wrong, kind="mean over the optimum")
     yield Reading(label, 100 * ratios.max() - 100, WORST_PER_CENT, "%", kind="worst over the optimum")
+    few = ratios[[ranks <= FEW_RANKS for ranks, _ in cases]]
+    yield Reading(label, 100 * geometric_mean(few) - 100, inf, "%", kind=f"mean on up to {FEW_RANKS} ranks")
     yield Reading(label, 100 * np.mean(ratios <= 1 + WORST_PER_CENT / 100), inf, "%", kind="draws within that bound")
     yield Reading(label, 100 * np.mean(exact), inf, "%", kind="optima that are proven")
     yield Reading(label, seconds, BUILD_SECONDS, "s", kind="build")

@@ -47,6 +47,13 @@ def test_a_fault_on_one_rank_ends_the_job(fault, message):
     assert "sum 9" not in done.stdout
 
 
+def test_an_error_before_the_first_distributed_call_ends_the_job():
+    script = "import os, einloom as el\nif os.environ['PMI_RANK'] == '0': open('absent.npy')\nel.distribute(None)"
+    done = launch("-c", script, ranks=3)
+    assert done.returncode != 0
+    assert "absent.npy" in done.stderr
+
+
 def test_a_launcher_from_another_mpi_is_noticed():
     done = launch("-c", PRELUDE, env=os.environ | {"OMPI_COMM_WORLD_SIZE": "4"})
     assert "the launcher started 4 processes" in done.stderr

@@ -153,6 +153,7 @@ def test_a_damaged_file_is_refused(damage, message, tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_reformatted_file_opens(encoding, tmp_path):
     text = json.dumps(json.loads(STORED.read_text()), indent=2, sort_keys=True).replace("\n", "\r\n")
+    text = text.replace('"taper": 2.0', '"taper": 2')
     (tmp_path / "f.json").write_bytes(text.encode(encoding))
     assert str(el.load_family(tmp_path / "f.json")) == str(el.load_family(STORED))
 

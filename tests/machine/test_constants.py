@@ -20,6 +20,7 @@ def test_a_file_as_people_write_it(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("", "sets no constant"),
         ("latency = ", "Invalid value"),
         ("latancy = 1", "'latancy' is no constant"),
         ('bandwidth = "10 GB/s"', "bandwidth must be a number above 0"),

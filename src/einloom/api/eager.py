@@ -9,13 +9,13 @@ from numpy.typing import DTypeLike
 
 from einloom.api.call import Call
 from einloom.api.operands import Held, is_sparse
+from einloom.api.plans import ProgramPlan
 from einloom.api.program import Program
 from einloom.api.shortcuts import Shortcuts
 from einloom.graph.operators import as_operand
 from einloom.graph.spec import checked_dtype
 from einloom.graph.subscripts import split_interleaved
 from einloom.graph.tracer import CAPTURE, OPERATIONS
-from einloom.runtime.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,9 @@ def einsum(*arguments: Any, out: Any = None, dtype: DTypeLike | None = None, spa
     return out
 
 
-def einsum_plan(*arguments: Any, dtype: DTypeLike | None = None, sparse: bool | None = None, **options: Any) -> Plan:
+def einsum_plan(
+    *arguments: Any, dtype: DTypeLike | None = None, sparse: bool | None = None, **options: Any
+) -> ProgramPlan:
     """The plan of `einsum(*arguments)`; `options` are those of `Program.plan`. Call it with the operands alone."""
     name, subscripts, *fixed = _as_operation(arguments, dtype, None, sparse)
     plan = Program(lambda *operands: _operate(name, subscripts, *fixed[:3], *operands)).plan(*fixed[3:], **options)

@@ -67,7 +67,7 @@ class Family:
     def save(self, path: str | os.PathLike[str]) -> None:
         file.save(Path(path), self._contents)
 
-    def select(self, /, ranks: int, **sizes: int) -> Plan:
+    def select(self, /, ranks: int, **sizes: int) -> RunnablePlan:
         """The plan of the fastest class on its fastest grid, for operands that lie as `el.distribute` places them."""
         symbols = self._selector.symbols
         if len(sizes) != len(symbols) or None in (values := list(map(sizes.get, symbols))):
@@ -77,7 +77,7 @@ class Family:
                 raise ValueError(f"the size {name} must be a whole number from 1 to 2**63 - 1, not {size!r}")
         seconds, grids = self._selector.seconds(checked_ranks(ranks), values)  # type: ignore[arg-type]
 
-        def plan_at(place: int) -> Plan:
+        def plan_at(place: int) -> RunnablePlan:
             number, grid = divmod(place, len(grids))
             return SelectedPlan(self, sizes, number, grids[grid], seconds.item(place))
 

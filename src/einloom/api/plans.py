@@ -1,5 +1,6 @@
 """The plans that programs give to users: they run, and they know what else might have been chosen."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -17,6 +18,7 @@ from einloom.mapping.placement import Layout, default_layout, replicated
 from einloom.optimize.passes import candidates
 from einloom.report.figures import Alternatives, Winner, around
 from einloom.report.mappings import describe_class
+from einloom.report.page import embedded, page
 from einloom.runtime.cache import PlanCache
 from einloom.runtime.plan import Plan, Setting
 from einloom.runtime.planner import LEAN, make_plan
@@ -51,18 +53,29 @@ def report_ranks(ranks: int) -> list[int]:
     return around(ranks, [0, *(step**power for power in range(-6, 2 if ranks > 8 else 4))], MAX_RANKS)
 
 
-class RunnablePlan(Plan):
-    """It runs on operands like those that it was made for."""
+class RunnablePlan(Plan, ABC):
+    """Call it to run it, on operands like those that it was made for."""
 
+    name: str
     _wanted: list[Spec]
     _calls: PlanCache[Call]
 
-    def _traced(self, arguments: tuple, options: dict) -> Trace:
-        raise NotImplementedError
+    @abstractmethod
+    def _traced(self, arguments: tuple, options: dict) -> Trace: ...
 
+    @abstractmethod
     def _adapted(self, traced: Trace) -> Plan:
         """This plan, for the way in which the operands are stored and placed."""
-        raise NotImplementedError
+
+    @abstractmethod
+    def _alternatives(self) -> Alternatives: ...
+
+    def to_html(self) -> str:
+        """A self-contained page. It plans for other numbers of ranks too, which may take some seconds."""
+        return page(self.name, self._totals, self.mapping, self.setting.machine, self._alternatives(), repr(self))
+
+    def _repr_html_(self) -> str:
+        return embedded(self.to_html())
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         key: list = []
@@ -101,7 +114,7 @@ class ProgramPlan(RunnablePlan):
         present = present_layouts(traced.signatures, setting.ranks)
         if spread:
             present = self._spread(sizes, setting.ranks)
-        vars(self).update(vars(make_plan(traced.graph.with_sizes(sizes), present, setting)))
+        vars(self).update(vars(make_plan(traced.graph.with_sizes(sizes), present, setting)))  # with its schedule
 
     def _spread(self, sizes: Mapping[str, int], ranks: int) -> list[Layout | None]:
         return [

@@ -20,7 +20,7 @@ from einloom.machine.host import get_num_threads
 from einloom.machine.memory import total_memory
 from einloom.mapping.grids import checked_ranks
 from einloom.runtime.cache import PlanCache
-from einloom.runtime.plan import Plan, Setting
+from einloom.runtime.plan import Setting
 from einloom.runtime.planner import make_plan
 
 
@@ -67,7 +67,7 @@ class Program:
         memory_limit: int | None = None,
         sizes: Mapping[str, int] | None = None,
         **options: Any,
-    ) -> Plan:
+    ) -> ProgramPlan:
         """Plan a call without running it. `el.spec` stands in for an operand, and `sizes` gives its symbolic extents.
 
         With `ranks`, operands that are not distributed are taken to lie as `el.distribute` would place them.
@@ -132,7 +132,7 @@ class Program:
     def _new_call(self, arguments: tuple, options: dict) -> Call:
         traced = trace(self._function, arguments, options)
         refuse_stand_ins((arguments, options, traced.captured))
-        setting = self._setting(traced)
+        setting = self._setting(traced, machine=None if traced.distributed else Machine())  # not some cluster's memory
         return Call(traced, make_plan(traced.graph, present_layouts(traced.signatures, setting.ranks), setting))
 
 

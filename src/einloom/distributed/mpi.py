@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import signal
 import sys
 import time
 from collections.abc import Collection, Mapping, Sequence
@@ -28,6 +29,25 @@ def world() -> "MpiTransport":
     return MpiTransport()
 
 
+def end_job_on_errors() -> None:
+    """Have an exception that nothing catches end all ranks, instead of leaving them to wait for this one."""
+    report = sys.excepthook
+
+    def end_job(*uncaught: Any) -> None:
+        report(*uncaught)
+        sys.stdout.flush()
+        sys.stderr.flush()
+        time.sleep(0.2)  # ending the job discards the output that the launcher has not yet forwarded
+        mpi = sys.modules.get("mpi4py.MPI")
+        if mpi and mpi.Is_initialized() and not mpi.Is_finalized():
+            mpi.COMM_WORLD.Abort(1)
+        elif not mpi and "PMI_RANK" in os.environ:
+            # The others may be waiting in MPI_Init, and MPICH's launcher ends them only after a signal.
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    sys.excepthook = end_job
+
+
 class MpiTransport(Transport):
     def __init__(self) -> None:
         try:
@@ -48,7 +68,7 @@ class MpiTransport(Transport):
         self._broken: str | None = None
         self._communicators: dict[bytes, Any] = {}
         if self.ranks > 1:
-            self._report_uncaught, sys.excepthook = sys.excepthook, self._abort
+            end_job_on_errors()  # again, as the launcher may be unknown or the hook replaced
             atexit.register(self._leave, os.getpid())
         self.hosts: list[str] = self.share(MPI.Get_processor_name())
         share_node(self.hosts.count(self.hosts[self.rank]))
@@ -126,9 +146,6 @@ class MpiTransport(Transport):
         if os.getpid() == pid and not self._broken and not self._mpi.Is_finalized():
             self._vote(_LEFT, 0)
 
-    def _abort(self, *uncaught: Any) -> None:
-        self._report_uncaught(*uncaught)
-        sys.stdout.flush()
-        sys.stderr.flush()
-        time.sleep(0.2)  # an abort discards the output that the launcher has not yet forwarded
-        self._mpi.COMM_WORLD.Abort(1)
+
+if launched_ranks() > 1:
+    end_job_on_errors()

@@ -68,8 +68,10 @@ def load(path: Path) -> Contents:
 
 
 def _checksum(body: Any) -> str:
-    """Of the values, so that reformatting the file does no harm."""
-    return hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()
+    """Of the values, so that reformatting the file does no harm, even by a tool that writes 2.0 as 2."""
+    return hashlib.sha256(
+        json.dumps(json.loads(json.dumps(body), parse_int=float), sort_keys=True).encode()
+    ).hexdigest()
 
 
 def _decoded(body: dict) -> Contents:

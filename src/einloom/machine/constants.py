@@ -74,6 +74,8 @@ class Machine:
         """Read a TOML file with a line for each constant that differs from the default."""
         try:
             table: dict[str, Any] = tomllib.loads(Path(path).read_text("utf-8-sig"))
+            if not table:
+                raise ValueError("it sets no constant")
             if (version := table.pop("version", FILE_VERSION)) != FILE_VERSION:
                 raise ValueError(f"it has version {version!r}, but this einloom reads version {FILE_VERSION}")
             known = [field.name for field in fields(cls)]

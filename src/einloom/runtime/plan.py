@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from einloom.backends.cpu.compiler import host_target
 from einloom.graph.nodes import Input
@@ -11,7 +10,7 @@ from einloom.machine.constants import Machine
 from einloom.mapping.localize import localize
 from einloom.mapping.mapping import Mapping
 from einloom.mapping.routes import moved_bytes, route
-from einloom.report.figures import Alternatives, Totals, graph_shape
+from einloom.report.figures import Totals, graph_shape
 from einloom.report.mappings import describe_mapping
 from einloom.report.text import describe_steps, describe_totals
 from einloom.schedule.scheduler import schedule
@@ -31,13 +30,11 @@ class Setting:
 
 
 class Plan:
-    """What a call will do. Print it for the steps; `explain()` adds the loops; call it to run it.
+    """What a call will do. Print it for the steps; `explain()` adds the loops.
 
     `flops` and `comm_bytes` are summed over the ranks. `peak_bytes` is the most that one rank holds beside its inputs,
     results included, and `seconds` is modelled. Figures that depend on a sparse pattern are estimates.
     """
-
-    name = "program"
 
     def __init__(self, mapping: Mapping, setting: Setting) -> None:
         self.mapping, self.setting = mapping, setting
@@ -109,23 +106,5 @@ class Plan:
             lines += [*describe_mapping(self.mapping), "Rank 0's blocks and steps:"]
         return "\n".join([*lines, *describe_steps(self._first, loops)])
 
-    def to_html(self) -> str:
-        """A self-contained page. It plans for other numbers of ranks too, which may take some seconds."""
-        from einloom.report.page import page
-
-        return page(self.name, self._totals, self.mapping, self.setting.machine, self._alternatives(), repr(self))
-
-    def _repr_html_(self) -> str:
-        from einloom.report.page import embedded
-
-        return embedded(self.to_html())
-
     def __repr__(self) -> str:
         return self.explain(loops=False)
-
-    def __call__(self, *arguments: Any, **options: Any) -> Any:
-        """A program or a family gives its plans this, and the next."""
-        raise NotImplementedError
-
-    def _alternatives(self) -> Alternatives:
-        raise NotImplementedError
