@@ -13,7 +13,8 @@ from einloom.machine.host import launched_ranks
 from einloom.machine.memory import total_memory
 from einloom.mapping.work import BLAS_PASSES
 
-SIDE = 1024  # of the matrices: BLAS is near its peak, and a product takes 25 ms on a core
+# One rate must serve all shapes, and BLAS is a third slower on thin ones. Together these take 35 ms on a core.
+PRODUCTS = (768, 768, 768), (4096, 384, 160), (768, 1536, 128), (128, 1536, 768)
 STREAM_ENTRIES = 1 << 22  # float64: three such arrays are well past a last-level cache
 MESSAGE_BYTES, BURST = 1 << 23, 64
 ROUNDS = 61  # about 3 s, which outlasts most spells in which a shared machine is slow
@@ -23,13 +24,12 @@ Trials = dict[str, Callable[[], object]]
 
 def calibrate() -> tuple[el.Machine, list[str]]:
     """The constants, and the names of those that were measured. The rest keep their defaults."""
-    matrix, stream = np.ones((SIDE, SIDE)), np.ones((2, STREAM_ENTRIES))
-    add = el.program(lambda a, b: a + b)
-    seconds = _timed({"add": lambda: add(*stream), "product": lambda: el.einsum("ij,jk->ik", matrix, matrix)})
+    pairs, stream = [(np.ones((m, k)), np.ones((k, n))) for m, k, n in PRODUCTS], np.ones((2, STREAM_ENTRIES))
+    add, multiply = el.program(np.add), el.program(lambda pairs: [a @ b for a, b in pairs])
+    seconds = _timed({"add": lambda: add(*stream), "products": lambda: multiply(pairs)})
     bandwidth = 3 * stream[0].nbytes / seconds["add"]
-    flop_rate = (
-        2 * SIDE**3 / max(seconds["product"] - BLAS_PASSES * 3 * matrix.nbytes / bandwidth, seconds["product"] / 2)
-    )
+    passing = BLAS_PASSES * 8 * sum(m * k + k * n + m * n for m, k, n in PRODUCTS) / bandwidth
+    flop_rate = sum(2 * m * k * n for m, k, n in PRODUCTS) / max(seconds["products"] - passing, seconds["products"] / 4)
     found: dict[str, Any] = {"flop_rate": flop_rate, "memory_bandwidth": bandwidth}
     found |= {"memory": total_memory()} if launched_ranks() == 1 else {"memory": world().memory, **_links()}
     found |= {name: float(f"{value:.3g}") for name, value in found.items() if isinstance(value, float)}
