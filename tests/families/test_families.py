@@ -165,6 +165,8 @@ def test_a_reformatted_file_opens(encoding, tmp_path):
         (np.tanh, [el.spec(("m", "n"), nnz=9)], {}, "specs of dense tensors"),
         (np.tanh, [el.spec((3,))], {}, "needs symbolic extents"),
         (lambda a: a @ np.ones(8), SPECS[2:], {}, "all of its tensors as arguments"),
+        (lambda a: a / np.sqrt(a.shape[0]), SPECS[2:], {}, "computes with a symbolic extent"),
+        (lambda a: [a * n for n in range(a.shape[0])], SPECS[2:], {}, "computes with a symbolic extent"),
         (lambda a: a, SPECS[2:], {}, "computes nothing"),
         (scipy.special.erf, SPECS[2:], {}, "erf cannot be stored"),
         (np.tanh, SPECS[2:], {"max_classes": 0}, "max_classes"),

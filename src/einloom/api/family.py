@@ -22,7 +22,8 @@ from einloom.families.builder import Builder
 from einloom.families.formulas import Model
 from einloom.families.samples import Space
 from einloom.families.selector import Selector
-from einloom.graph.spec import Spec
+from einloom.graph.serial import encode_graph
+from einloom.graph.spec import Spec, Symbol
 from einloom.machine.constants import Machine, configured_machine
 from einloom.machine.host import get_num_threads
 from einloom.mapping.grids import checked_ranks
@@ -232,7 +233,12 @@ def _source(program: "Program", specs: Sequence[Spec]) -> file.Source:
         raise ValueError("the program computes nothing, so it has no mappings to choose from")
     name, returned = getattr(program, "__name__", "program"), _stored(traced.returned)
     source = file.Source(name, list(specs), traced.graph, returned, program._reorder, program._memory_limit)
-    source.encoded()  # which refuses what cannot be stored, before the long search
+    # To NumPy and to `range`, a symbolic extent looks like a number, so a program may have used it as one unnoticed.
+    names = dict.fromkeys(extent.name for spec in specs for extent in spec.shape if isinstance(extent, Symbol))
+    sizes = {symbol: 11 + number for number, symbol in enumerate(names)}
+    example = trace(program._function, tuple(spec.with_sizes(sizes) for spec in specs), {})
+    if encode_graph(example.graph) != encode_graph(traced.graph.with_sizes(sizes)):
+        raise TypeError("the program computes with a symbolic extent: make it a number, or pass the value as a tensor")
     return source
 
 
