@@ -75,8 +75,10 @@ def summary(rows: Sequence[Row], targets: Sequence[Target]) -> list[str]:
     for kind in dict.fromkeys(row.kind for row in readings):
         group = [row for row in readings if row.kind == kind]
         values = [row.value for row in group]
-        spread = f"{kind}: {min(values):.4g} to {max(values):.4g}, median {median(values):.4g} {group[0].unit}; "
-        lines.append(spread * bool(kind) + f"within bounds: {sum(row.met for row in group)} of {len(group)}")
+        parts = [f"{kind}: {min(values):.4g} to {max(values):.4g}, median {median(values):.4g} {group[0].unit}"]
+        if isfinite(group[0].floor) or isfinite(group[0].bound):
+            parts.append(f"targets met: {sum(row.met for row in group)} of {len(group)}")
+        lines.append("; ".join(parts[not kind :]))
     if wrong := sum(bool(row.wrong) for row in rows):
         lines.append(f"WRONG ANSWERS in {wrong} cases")
     return lines

@@ -25,7 +25,7 @@ from einloom.machine.constants import MACHINE_VARIABLE
 
 RANKS = 2
 ALONE = "einloom on one core", "NumPy on one core"
-ROUNDS = 7
+ROUNDS = 15
 TOLERANCE = 1e-11  # of a result's greatest entry: far above rounding in float64, far below any in float32
 START_SECONDS, PROGRAM_SECONDS = 120, 120  # the time limit of a job, and what each program adds to it
 LEAST_EFFICIENCY, MODEL_ERROR = 85, 20  # per cent
