@@ -23,12 +23,14 @@ program = el.program(lambda a, b, c: (a @ b @ c, (a * a).sum(axis=0)))
 for m, k, n in [(900, 900, 900), (60, 30000, 50)]:
     operands = [el.random(shape, seed=0) for shape in ((m, k), (k, n), (n, 700))]
     plan = program.plan(*operands)
-    program(*operands)
-    wire, counted = transmitted(), el.bytes_sent()
-    program(*operands)
-    wire, counted = transmitted() - wire, MPI.COMM_WORLD.allreduce(el.bytes_sent() - counted)
+    wires = []
+    for _ in range(7):  # TCP now and then sends a segment twice
+        wire, counted = transmitted(), el.bytes_sent()
+        program(*operands)
+        wires.append(transmitted() - wire)
+        counted = MPI.COMM_WORLD.allreduce(el.bytes_sent() - counted)
     if MPI.COMM_WORLD.rank == 0:
-        print(json.dumps([plan.comm_bytes, counted, wire]))
+        print(json.dumps([plan.comm_bytes, counted, min(wires)]))
 """
 
 
