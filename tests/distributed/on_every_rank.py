@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 import tracemalloc
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import scipy.sparse as sp
 from mpi4py import MPI
 
 import einloom as el
+from einloom.backends.cpu import buffers
 from einloom.distributed import mpi, redistribute
 from tests.cases import random_einsum, random_program
 from tests.distributed.forced import run_forced, spread
@@ -112,11 +114,14 @@ def check_streaming_keeps_within_its_limit():
     plan = program.plan(*operands)
     assert bool(plan.mapping.panels) == (RANKS > 1)
     program(*operands)
-    tracemalloc.start()
-    result, sent = counted(lambda: program(*operands))
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak <= 1.05 * limit
+    with pytest.MonkeyPatch.context() as patch:  # blocks that are kept from the first call would not be counted
+        patch.setattr(buffers, "_recycler", buffers._Recycler())
+        patch.setattr(buffers, "_workspaces", threading.local())
+        tracemalloc.start()
+        result, sent = counted(lambda: program(*operands))
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert result.local.nbytes <= peak <= 1.05 * limit
     assert sent == plan.comm_bytes
     assert_matches(result, a @ b)
 

@@ -19,8 +19,8 @@ from einloom.mapping.routes import Route
 class DenseMove:
     """A piece leaves from its place and arrives in it where that is contiguous, and is staged where it is not."""
 
-    def __init__(self, whole: Spec, way: Route, transport: Transport) -> None:
-        me = transport.rank
+    def __init__(self, whole: Spec, way: Route, transport: Transport, keep_staging: bool = True) -> None:
+        me, self._keep_staging = transport.rank, keep_staging
         self._transport, self._dtype, self._reduce = transport, whole.dtype, getattr(np, way.reduce or "add")
         held, wanted = way.held.of(me), way.wanted.of(me)
         self._held, self._shape = tuple(map(len, held)), tuple(map(len, wanted))
@@ -59,7 +59,8 @@ class DenseMove:
 
     def _staging(self, name: str, shapes: Sequence[tuple[int, ...]]) -> tuple[np.ndarray, list[np.ndarray]]:
         ends = list(accumulate(map(math.prod, shapes), initial=0))
-        flat = workspace(name, (ends[-1],), self._dtype)
+        size = (ends[-1],)
+        flat = workspace(name, size, self._dtype) if self._keep_staging else np.empty(size, self._dtype)
         return flat, [flat[start:stop].reshape(shape) for (start, stop), shape in zip(pairwise(ends), shapes)]
 
     def _transfer(self, local: np.ndarray, result: np.ndarray) -> list[Callable]:

@@ -12,11 +12,13 @@ from einloom.mapping.routes import Route
 SMALL_PIECE = 1024  # entries: looking up this many takes as long as the interpreter spends on one piece, about 2 µs
 
 
-def mover(whole: Spec, way: Route, transport: Transport) -> Callable[..., Tensor]:
+def mover(whole: Spec, way: Route, transport: Transport, keep_staging: bool = True) -> Callable[..., Tensor]:
     """From this rank's block to the one that it wants, in memory of its own. Further arguments are not read."""
     if whole.sparse:
         return SparseMove(whole, way, transport)
     me = transport.rank
     pieces = len(way.outgoing(me)) + len(way.incoming(me))
     entries = way.held.volumes[me] + way.terms * way.wanted.volumes[me]
-    return (IndexedMove if whole.shape and entries < SMALL_PIECE * pieces else DenseMove)(whole, way, transport)
+    if whole.shape and entries < SMALL_PIECE * pieces:
+        return IndexedMove(whole, way, transport)
+    return DenseMove(whole, way, transport, keep_staging)

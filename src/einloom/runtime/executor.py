@@ -11,6 +11,7 @@ from einloom.distributed.redistribute import mover
 from einloom.distributed.transport import Transport
 from einloom.graph.nodes import Constant, Input, Opaque, Tensor, constant_value
 from einloom.mapping.localize import Move
+from einloom.mapping.streaming import Accumulate
 from einloom.schedule.steps import Schedule
 from einloom.storage.stored import Stored
 
@@ -29,11 +30,14 @@ class Executor:
                 self._slots[number] = constant_value(step.node).copy()
             elif isinstance(operation, Move):
                 assert transport is not None
-                moving = mover(operation.whole, operation.route, transport)
+                # Panels mean that memory is tight, and the plan has room for their staging only while they move.
+                moving = mover(operation.whole, operation.route, transport, keep_staging=not operation.panel)
                 self._steps.append((number, moving, step.inputs, step.releases))
             else:
                 self._steps.append((number, bind(step), step.inputs, step.releases))
-            if step.inputs and not (isinstance(operation, Opaque) and operation.view):
+            # A running total is a view of its first term, but that is a result of this call and nothing else reads it.
+            is_view = isinstance(operation, Opaque) and operation.view and not isinstance(operation, Accumulate)
+            if step.inputs and not is_view:
                 fresh.add(number)
         # A result shares its values with no input and no other result.
         outputs = schedule.outputs
