@@ -23,7 +23,7 @@ from einloom.mapping.mapper import Effort, best_mapping
 from einloom.mapping.placement import default_layout
 from einloom.optimize.passes import candidates
 
-# Five times these budgets gave no better family of a chain of four products. The largest benchmark takes about 40 s.
+# Five times these budgets gave no better family of a chain of four products.
 EFFORT = Effort(order_nodes=260, state_nodes=3000, most_grids=4)  # of each solve
 FIRST_SOLVES, SAMPLES = 60, 6000
 SAMPLE_NODES, ROUND_NODES = 80_000, 130  # samples, and rounds, times nodes: these bound the time for a long program

@@ -16,7 +16,7 @@ from einloom.machine.atomic import write_text
 from einloom.machine.constants import Machine
 
 FORMAT, VERSION = "einloom family", 1
-MAX_BYTES = 1 << 26  # a family of a hundred orders of a hundred nodes takes 2 MB
+MAX_BYTES = 1 << 26  # far above any real family, so that a wrong file is refused before it is parsed
 
 
 class Source(NamedTuple):

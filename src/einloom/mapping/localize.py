@@ -46,10 +46,8 @@ class Move(Opaque):
 
 def collective(source: Layout, target: Layout) -> str:
     """The usual name of a move."""
-    placements = source.placements if source.grid == target.grid else source.simplified().on(target.grid)
-    changes = [
-        pair for pair in zip(placements or [Split(-1)] * len(target.grid), target.placements) if pair[0] != pair[1]
-    ]
+    placements = source.on(target.grid) or [Split(-1)] * len(target.grid)
+    changes = [pair for pair in zip(placements, target.placements) if pair[0] != pair[1]]
     if sums := [new for old, new in changes if isinstance(old, Partial)]:
         return "all-reduce" if all(new == Replicated() for new in sums) else "reduce-scatter"
     return "all-gather" if all(new == Replicated() for _, new in changes) else "all-to-all"
@@ -78,12 +76,12 @@ def localize(mapping: Mapping, process_rank: int) -> Graph:
         return arrived[read, panel]
 
     def streamed(node: Node, extents: tuple[int, ...], count: int) -> Node:
-        index, total = streamed_index(node), None
+        index, reads, total = streamed_index(node), mapping.reads(node), None
         assert index is not None
         for number in range(count):
             operands = tuple(
                 placed(read, Panel(read.mode, number, count), total) if read.streamer else placed(read)
-                for read in mapping.reads(node)
+                for read in reads
             )
             length = int(cut(extents[index], number + 1, count) - cut(extents[index], number, count))
             part = replace(node, operands=operands, extents=(*extents[:index], length, *extents[index + 1 :]))

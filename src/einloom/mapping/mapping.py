@@ -104,7 +104,7 @@ class Mapping:
 
 
 def source_codes(layout: Layout, grid: Grid) -> list[int]:
-    placements = layout.placements if layout.grid == grid else layout.simplified().on(grid)
+    placements = layout.on(grid)
     return [FOREIGN] * len(grid) if placements is None else codes(placements)
 
 

@@ -78,10 +78,13 @@ class Layout(NamedTuple):
 
     def on(self, grid: Grid) -> Placements | None:
         """The placements that give the same blocks on `grid`, if there are any."""
-        own, theirs = list(accumulate(self.grid, mul)), list(accumulate(grid, mul))
+        if grid == self.grid:
+            return self.placements
+        simple = self.simplified()
+        own, theirs = list(accumulate(simple.grid, mul)), list(accumulate(grid, mul))
         if not set(own) <= set(theirs):
             return None
-        return tuple(next(p for p, end in zip(self.placements, own) if end >= reached) for reached in theirs)
+        return tuple(next(p for p, end in zip(simple.placements, own) if end >= reached) for reached in theirs)
 
     def parts(self, placement: Placement) -> int:
         return math.prod(parts for parts, other in zip(self.grid, self.placements) if other == placement)

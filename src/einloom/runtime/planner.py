@@ -17,9 +17,8 @@ from einloom.optimize.passes import candidates
 from einloom.runtime.plan import Plan, Setting
 
 CAP_STEP = 0.75  # from one mapping's largest block to the cap on the next one's; each step is a search
-LEAN = Effort(
-    order_nodes=200, state_nodes=10_000, most_grids=32
-)  # for those searches, which are many and prove nothing
+# For those searches, which are many and prove nothing.
+LEAN = Effort(order_nodes=200, state_nodes=10_000, most_grids=32)
 
 
 def make_plan(graph: Graph, present: Sequence[Layout | None], setting: Setting) -> Plan:
