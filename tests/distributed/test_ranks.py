@@ -22,6 +22,25 @@ def test_more_ranks_than_extents_and_grids_of_three_axes(ranks):
     assert done.returncode == 0, done.stderr
 
 
+def test_ranks_share_the_cores_though_the_launcher_does_not_count_them():
+    script = (
+        "import os; from mpi4py import MPI; os.environ.pop('MPI_LOCALNRANKS', None)\n"
+        f"{PRELUDE}assert el.get_num_threads() <= max(os.cpu_count() // 2, 1)"
+    )
+    env = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
+    done = launch("-c", script, ranks=2, env=env)
+    assert done.returncode == 0, done.stderr
+
+
+def test_gathers_among_the_same_ranks_share_one_communicator():
+    script = (
+        f"{PRELUDE}for n in range(4, 9): el.gather(el.random(n))\n"
+        "from einloom.distributed.mpi import world; assert len(world()._communicators) == 1"
+    )
+    done = launch("-c", script, ranks=3)
+    assert done.returncode == 0, done.stderr
+
+
 def test_all_ranks_plan_with_the_machine_file_of_rank_0(tmp_path):
     (tmp_path / "0.toml").write_text("latency = 7.0")
     script = (

@@ -94,7 +94,7 @@ def test_a_tall_product_moves_only_its_small_operand(ranks):
 
 
 def test_a_square_product_moves_near_the_lower_bound_on_a_cube():
-    """Irony, Toledo and Tiskin (2004): with enough memory, each rank moves about 3 n^2 / p^(2/3) entries."""
+    """Each rank of a cube needs a block of both operands and adds to one of the result: 3 n^2 / p^(2/3) entries."""
     n, plan = 2**15, product_plan(2**15, 2**15, 2**15, ranks=512, machine=el.Machine(ranks_per_node=512))
     assert sorted(plan.grid) == [8, 8, 8]
     assert plan.comm_bytes / 8 / 512 == pytest.approx(3 * n**2 / 512 ** (2 / 3), rel=0.1)
