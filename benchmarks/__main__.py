@@ -43,7 +43,10 @@ def parse_arguments() -> argparse.Namespace:
     for kind, known in (("suites", SUITES), ("dtypes", cases.DTYPES), ("peers", peers.NAMES)):
         if unknown := [name for name in getattr(arguments, kind) if name not in known]:
             parser.error(f"unknown {kind}: {', '.join(unknown)}; choose from {', '.join(known)}")
-    if not any(arguments.only in case.name for case in cases.MATRICES + cases.TENSORS + PROGRAMS + TEN_OPERATIONS):
+    if not any(
+        arguments.only in case.name
+        for case in cases.MATRICES + cases.SQUARED + cases.SKEWED + cases.TENSORS + PROGRAMS + TEN_OPERATIONS
+    ):
         parser.error(f"no input has {arguments.only!r} in its name; see benchmarks/cases.py and programs.py")
     if arguments.json and not arguments.json.parent.is_dir():
         parser.error(f"the folder {arguments.json.parent} does not exist")

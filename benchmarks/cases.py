@@ -12,8 +12,8 @@ from benchmarks import generators
 DATA_VARIABLE = "EINLOOM_TEST_DATA"
 SETS = TUNING, HELD_OUT = ("tuning", "held-out")
 DTYPES = ("float32", "float64")
-WIDTHS = (1, 7, 32, 33, 100, 128, 300)
-LARGE_WIDTHS = (7, 32, 100)
+WIDTHS = (1, 7, 32, 33, 100, 128, 300, 512)
+LARGE_WIDTHS = (1, 7, 32, 100, 512)
 RANKS = (16, 32)
 
 
@@ -62,6 +62,14 @@ MATRICES = (
     Case("fem-3d", TUNING, partial(generators.finite_elements, 30, 3), LARGE_WIDTHS, large=True),
     Case("banded", HELD_OUT, partial(generators.banded, 200_000, 13), LARGE_WIDTHS, large=True),
     Case("rmat", TUNING, partial(generators.rmat, 18, 6_000_000), LARGE_WIDTHS, large=True),
+)
+
+SKEWED = (Case("one-long-row", HELD_OUT, partial(generators.one_long_row, 50_000, 500_000), (1, 32)),)
+
+# The square of the large R-MAT matrix has billions of entries.
+SQUARED = (
+    *(case for case in MATRICES if case.name not in ("tiny", "rmat")),
+    Case("rmat-15", HELD_OUT, partial(generators.rmat, 15, 300_000)),
 )
 
 TENSORS = (

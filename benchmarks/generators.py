@@ -40,6 +40,13 @@ def rmat(scale: int, draws: int) -> Pattern:
     return distinct(rng.permutation(2**scale)[coords], (2**scale, 2**scale))
 
 
+def one_long_row(rows: int, columns: int) -> Pattern:
+    """The middle row is full, and the others hold as many entries again, near the diagonal."""
+    every = np.arange(columns)
+    coords = np.r_[every * rows // columns, np.full(columns, rows // 2)], np.tile(every, 2)
+    return distinct(np.array(coords), (rows, columns))
+
+
 def skewed(shape: tuple[int, ...], draws: int) -> Pattern:
     """A tensor whose slices have power-law sizes in every mode, in shuffled order. Repeated entries are dropped."""
     rng = np.random.default_rng(0)

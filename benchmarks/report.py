@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from math import isfinite
 from statistics import geometric_mean, median
 
-from benchmarks.results import WRITTEN_ORDER, Comparison, Reading, Row, Target
+from benchmarks.results import OTHER_WAYS, Comparison, Reading, Row, Target
 
 LABEL_WIDTH = 52
 LONG_SECONDS = 0.01  # CPU time is counted in scheduler ticks, so only longer calls show the use of threads
@@ -32,8 +32,7 @@ def comparison_line(row: Comparison) -> str:
     best = row.fastest()
     others = [name for name in row.timings if row.fastest((name,)) and name != best]
     ratios = [f"{row.speedup((name,)):5.2f}x {name:<7}" for name in ([best] if best else []) + others]
-    if WRITTEN_ORDER in row.timings:
-        ratios.append(f"{row.timings[WRITTEN_ORDER].seconds / row.seconds:5.2f}x {WRITTEN_ORDER}")
+    ratios += [f"{row.timings[way].seconds / row.seconds:5.2f}x {way}" for way in OTHER_WAYS if way in row.timings]
     share = f"{row.least_seconds / row.seconds:4.0%} of limit"
     return "  ".join([f"{row.seconds * 1e3:9.4f} ms", share, *ratios, *row.tags]).rstrip()
 
@@ -76,6 +75,8 @@ def summary(rows: Sequence[Row], targets: Sequence[Target]) -> list[str]:
         group = [row for row in readings if row.kind == kind]
         values = [row.value for row in group]
         parts = [f"{kind}: {min(values):.4g} to {max(values):.4g}, median {median(values):.4g} {group[0].unit}"]
+        if group[0].unit == "x" and min(values) > 0:
+            parts.append(f"geometric mean {geometric_mean(values):.3g}")
         if isfinite(group[0].floor) or isfinite(group[0].bound):
             parts.append(f"targets met: {sum(row.met for row in group)} of {len(group)}")
         lines.append("; ".join(parts[not kind :]))

@@ -7,7 +7,7 @@ from math import inf
 from benchmarks.timing import Timing
 
 SUBJECT = "einloom"
-WRITTEN_ORDER = "reorder=False"  # einloom too, and so no peer
+OTHER_WAYS = WRITTEN_ORDER, BORROWED = "reorder=False", "on SciPy's arrays"  # einloom too, and so no peers
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Comparison:
 
     def fastest(self, peers: tuple[str, ...] = ()) -> str | None:
         """The fastest of `peers` that ran, or of all the peers."""
-        present = [name for name in peers or self.timings if name in self.timings.keys() - {SUBJECT, WRITTEN_ORDER}]
+        present = [name for name in peers or self.timings if name in self.timings.keys() - {SUBJECT, *OTHER_WAYS}]
         return min(present, key=lambda name: self.timings[name].seconds, default=None)
 
     def speedup(self, peers: tuple[str, ...] = (), subject: str = SUBJECT) -> float | None:

@@ -112,19 +112,32 @@ def fused(variant: Variant) -> Workload:
     return Workload(el.program(sddmm_then_spmm), first.operands, 2 * first.flops, size, reference)
 
 
-def spgemm(variant: Variant) -> Workload:
-    """A·A. Its pattern is structural: entries that cancel stay."""
-    a = inputs.matrix(variant)
-    ones = with_values(a, np.ones(a.nnz))
-    pattern = (ones @ ones).sorted_indices()
+def sparse_product(subscripts: str, a: sp.csr_array, b: sp.csr_array, *mask: sp.csr_array) -> Workload:
+    """Its pattern is structural: entries that cancel stay."""
+
+    def product(change: Callable[[np.ndarray], np.ndarray]) -> sp.csr_array:
+        left, right, *masks = (with_values(m, change(m.data.astype(float))) for m in (a, b, *mask))
+        return prod(masks, start=left @ right).sorted_indices()
+
+    pattern = product(np.ones_like)
 
     def reference() -> Reference:
-        wide, positions = with_values(a, a.data.astype(float)), pattern.tocoo().coords
-        values, magnitude = ((m @ m).sorted_indices()[positions] for m in (wide, abs(wide)))
+        values, magnitude = (product(change)[pattern.tocoo().coords] for change in (np.positive, np.abs))
         return with_values(pattern, values), magnitude
 
     size = stored_bytes(a) + pattern.nnz * (INDEX_BYTES + a.data.itemsize)
-    return Workload(partial(el.einsum, "ij,jk->ik"), (a, a), 2 * int(pattern.sum()), size, reference)
+    flops = 2 * int(np.diff(b.indptr)[a.indices].sum())
+    return Workload(partial(el.einsum, subscripts), (a, b, *mask), flops, size, reference)
+
+
+def spgemm(variant: Variant) -> Workload:
+    """A·A, or Aᵀ·A if A is not square."""
+    a = inputs.matrix(variant)
+    return sparse_product("ij,jk->ik", a if a.shape[0] == a.shape[1] else a.T.tocsr(), a)
+
+
+def masked(variant: Variant) -> Workload:
+    return sparse_product("ij,jk,ik->ik", *[inputs.matrix(variant)] * 3)
 
 
 def tensor_workload(x: "el.SparseTensor", width: int, contracted: list[int]) -> Workload:

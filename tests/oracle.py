@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 import einloom as el
-from einloom.backends.cpu import chunks
+from einloom.native import chunks
 
 DTYPES = ["f8", "f4", "c16", "c8", "i8", "i4", "i1", "u1", "?", "f2"]
 DENSE_KINDS = ["c", "fortran", "strided", "reversed", "readonly", "bigendian", "unaligned", "broadcast"]

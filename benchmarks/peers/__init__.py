@@ -14,7 +14,14 @@ from typing import Any
 
 from benchmarks.timing import Contender, fastest
 
-ON_THREADS = ("aocl", "mkl", "pytorch", "scipy")
+ON_THREADS = ("aocl", "graphblas", "mkl", "pytorch", "scipy")
+OFFERED_BY = {
+    **dict.fromkeys(("spmm", "spmv"), ("aocl", "mkl", "pytorch", "scipy")),
+    **dict.fromkeys(("ttm", "mttkrp"), ("scipy",)),
+    "sddmm": ("pytorch",),
+    "spgemm": ("graphblas", "mkl", "scipy"),
+    "masked": ("graphblas",),
+}
 ON_RANKS = ("ctf", "dtensor", "jax", "mpi4py")
 NAMES = (*ON_THREADS, *ON_RANKS, "z3")
 
@@ -37,5 +44,5 @@ def prepare(names: Iterable[str], operation: str, *operands: Any) -> dict[str, C
     return {
         name: fastest(replace(mode, pinned=True) for mode in getattr(module, operation)(*operands))
         for name in names
-        if name in ON_THREADS and (module := load(name))
+        if name in OFFERED_BY[operation] and (module := load(name))
     }

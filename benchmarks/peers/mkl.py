@@ -37,11 +37,15 @@ library.MKL_Get_Version(ctypes.byref(version))
 VERSION = f"{'.'.join(map(str, version.numbers[:3]))}, code path for {version.texts[2].decode()}"
 
 
+def csr_handle(a: sp.csr_array) -> ctypes.c_void_p:
+    create = library[f"mkl_sparse_{native.PRECISIONS[a.dtype][0]}_create_csr"]
+    arrays = map(pointer, (a.indptr, a.indptr[1:], a.indices, a.data))
+    return native.handle(create, library.mkl_sparse_destroy, BASE_ZERO, *a.shape, *arrays)
+
+
 def matrices(a: sp.csr_array, hint: str, *details: int) -> dict[str, ctypes.c_void_p]:
     """`a` as it is, and inspected. Inspection sometimes picks a slower format."""
-    create = library[f"mkl_sparse_{native.PRECISIONS[a.dtype][0]}_create_csr"]
-    arguments = (BASE_ZERO, *a.shape, *map(pointer, (a.indptr, a.indptr[1:], a.indices, a.data)))
-    plain, optimized = (native.handle(create, library.mkl_sparse_destroy, *arguments) for _ in range(2))
+    plain, optimized = csr_handle(a), csr_handle(a)
     check(library[f"mkl_sparse_set_{hint}_hint"](optimized, NO_TRANSPOSE, GENERAL, *details, native.EXPECTED_CALLS))
     check(library.mkl_sparse_set_memory_hint(optimized, AGGRESSIVE_MEMORY))
     check(library.mkl_sparse_optimize(optimized))
@@ -62,3 +66,28 @@ def spmm(a: sp.csr_array, b: np.ndarray) -> Iterator[Contender]:
         yield native.contender(mode, library[f"mkl_sparse_{letter}_mm"], head, (width,), b, a.shape[0])
     if width == 1:
         yield from spmv(a, b)
+
+
+def spgemm(a: sp.csr_array, b: sp.csr_array) -> Iterator[Contender]:
+    """The result stays in MKL's handle."""
+    letter, scalar = native.PRECISIONS[a.dtype]
+    left, right = (csr_handle(matrix) for matrix in (a, b))
+
+    def call() -> ctypes.c_void_p:
+        def multiply(result: object) -> int:
+            return library.mkl_sparse_spmm(NO_TRANSPOSE, left, right, result)
+
+        check(library.mkl_sparse_order(product := native.handle(multiply, library.mkl_sparse_destroy)))
+        return product
+
+    def exported() -> sp.csr_array:
+        numbers = [ctypes.c_int() for _ in range(3)]
+        starts, stops, columns, values = arrays = [ctypes.POINTER(kind)() for kind in (*[ctypes.c_int] * 3, scalar)]
+        check(library[f"mkl_sparse_{letter}_export_csr"](product := call(), *map(ctypes.byref, numbers + arrays)))
+        rows, view = a.shape[0], np.ctypeslib.as_array
+        pointers = np.append(view(starts, (rows,)), nnz := stops[rows - 1])
+        result = sp.csr_array((view(values, (nnz,)), view(columns, (nnz,)), pointers), (rows, b.shape[1]), copy=True)
+        del product
+        return result
+
+    yield Contender(call, "spmm, order", exported)

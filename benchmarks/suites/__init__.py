@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from benchmarks import limits, peers, report
 from benchmarks.cases import Selection
-from benchmarks.results import SUBJECT, WRITTEN_ORDER, Row, Target
-from benchmarks.suites import latency, mapping, matrices, memory, ranks, scaling, tensors
+from benchmarks.results import BORROWED, SUBJECT, WRITTEN_ORDER, Comparison, Row, Target
+from benchmarks.suites import latency, layouts, mapping, matrices, memory, ranks, scaling, tensors
 
 NO_SLOWER = 0.95  # "no slower" in every single case allows 5% for the noise of one median
 
@@ -21,21 +21,27 @@ class Suite:
     threads: tuple[int, ...] = ()  # where the suite fixes them
 
 
-OVER_FASTEST = Target("over the fastest peer")
 OVER_SCIPY = Target("over SciPy", ("scipy",))
 
+
+def is_sizeable(row: Comparison) -> bool:
+    """On the tiny matrix, all that is timed is the call."""
+    return " tiny " not in row.label
+
+
+def on_matrices(peer: str, mean: float) -> tuple[Target, ...]:
+    return (
+        Target(f"over {peer}", mean=mean, worst=NO_SLOWER, covers=is_sizeable),
+        Target("without width 7", covers=lambda row: is_sizeable(row) and not row.label.endswith(" x7")),
+        Target(f"{BORROWED}, over {peer}", covers=is_sizeable, subject=BORROWED),
+        Target("on the tiny matrix", covers=lambda row: not is_sizeable(row)),
+    )
+
+
 SUITES = {
-    "spmm": Suite(
-        "ij,jk->ik",
-        matrices.spmm,
-        (
-            Target("over the fastest of AOCL-Sparse, MKL and PyTorch", ("aocl", "mkl", "pytorch"), mean=1.5),
-            Target("over SciPy", ("scipy",), mean=3.0),
-            OVER_FASTEST,
-        ),
-    ),
-    "sddmm": Suite("ij,ik,jk->ij", matrices.sddmm, (Target("over PyTorch", ("pytorch",), mean=1.8),)),
-    "spmv": Suite("ij,j->i", matrices.spmv, (Target("over SciPy", ("scipy",), 1.0, NO_SLOWER), OVER_FASTEST)),
+    "spmm": Suite("ij,jk->ik", matrices.spmm, (*on_matrices("the fastest peer", 2.5), OVER_SCIPY)),
+    "sddmm": Suite("ij,ik,jk->ij", matrices.sddmm, on_matrices("PyTorch", 3.0)),
+    "spmv": Suite("ij,j->i", matrices.spmv, (*on_matrices("the fastest peer", 1.3), OVER_SCIPY)),
     "scaling": Suite(
         "einloom on two threads against one",
         scaling.run,
@@ -45,9 +51,17 @@ SUITES = {
         ),
         threads=(2,),
     ),
-    "fused": Suite("SDDMM then SpMM as one program", matrices.fused, (Target("over PyTorch plus the fastest SpMM"),)),
+    "fused": Suite("SDDMM then SpMM as one program", matrices.fused, on_matrices("the fastest unfused pair", 4.0)),
     "tensor": Suite("MTTKRP and TTM", tensors.run, (OVER_SCIPY,)),
-    "spgemm": Suite("A·A with sorted indices", matrices.spgemm, (OVER_SCIPY,)),
+    "spgemm": Suite(
+        "ij,jk->ik, sorted", matrices.spgemm, (Target("over the fastest peer", (), 2.0, NO_SLOWER), OVER_SCIPY)
+    ),
+    "masked": Suite("ij,jk,ik->ik", matrices.masked, (Target("over GraphBLAS", (), 2.0, NO_SLOWER),)),
+    "model": Suite("SpMM in the model's layout, over the best of all candidates", layouts.model, threads=(1,)),
+    "layouts": Suite("the time and the bytes that a layout takes", layouts.costs, threads=(1,)),
+    "skew": Suite(
+        "two threads against one, where one row holds half the entries", scaling.skew, (Target("gain"),), (2,)
+    ),
     "interfaces": Suite("one SpMM through each way of calling it", matrices.interfaces, (OVER_SCIPY,)),
     "latency": Suite("repeated calls, first calls and a cold start", latency.run),
     "memory": Suite("peak resident memory above the inputs", memory.run),

@@ -2,23 +2,31 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from operator import matmul
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 import einloom as el
 from benchmarks import inputs, peers, timing, workloads
-from benchmarks.cases import MATRICES, Selection, Variant
+from benchmarks.cases import MATRICES, SQUARED, WIDTHS, Selection, Variant
 from benchmarks.contest import compare
-from benchmarks.results import Comparison
+from benchmarks.results import BORROWED, SUBJECT, Comparison
 from benchmarks.timing import Contender
 from benchmarks.workloads import Workload
 
-FUSED_WIDTHS = (32, 100)
+FUSED_WIDTHS, LARGE_DOT_WIDTHS = (1, 7, 32, 100, 512), (1, 7, 32, 100)
 INTERFACE_WIDTHS = (32,)
 INTERFACE_INPUTS = ("bcsstk16", "ca-CondMat")
-SPGEMM_ENTRIES = 300_000  # beyond this, SciPy takes about a second for the square of a power-law graph
+
+
+def prepared(workload: Workload) -> dict[str, Contender]:
+    """einloom on a SparseTensor with the layout that its model picks, and on the SciPy matrix as it is."""
+    a, *dense = workload.operands
+    tensor = el.sparse(a).tune(workload.function, *dense, seconds=0)
+    return {SUBJECT: Contender(partial(workload.function, tensor, *dense)), BORROWED: Contender(workload.call)}
 
 
 def beside_peers(
@@ -26,7 +34,14 @@ def beside_peers(
 ) -> Iterator[Comparison]:
     for variant in variants:
         workload = build(variant)
-        yield compare(operation, variant, workload, peers.prepare(names, operation, *workload.operands))
+        own = {} if sp.issparse(workload.operands[1]) else prepared(workload)
+        yield compare(operation, variant, workload, own | peers.prepare(names, operation, *workload.operands))
+
+
+def with_dots(selection: Selection, widths: tuple[int, ...]) -> Iterator[Variant]:
+    """Checking wider dot products on the large matrices would take minutes."""
+    for case in MATRICES:
+        yield from selection.variants([case], LARGE_DOT_WIDTHS if case.large else widths)
 
 
 def spmm(selection: Selection) -> Iterator[Comparison]:
@@ -38,16 +53,18 @@ def spmv(selection: Selection) -> Iterator[Comparison]:
 
 
 def sddmm(selection: Selection) -> Iterator[Comparison]:
-    return beside_peers("sddmm", workloads.sddmm, selection.variants(MATRICES), ["pytorch"])
+    return beside_peers("sddmm", workloads.sddmm, with_dots(selection, WIDTHS), ["pytorch"])
 
 
 def spgemm(selection: Selection) -> Iterator[Comparison]:
-    def small_and_square(variant: Variant) -> bool:
-        _, values, (rows, columns) = inputs.entries(variant.case)
-        return rows == columns and len(values) <= SPGEMM_ENTRIES
+    return beside_peers("spgemm", workloads.spgemm, selection.variants(SQUARED, None), selection.peers)
 
-    variants = selection.variants([case for case in MATRICES if case.path], None)
-    return beside_peers("spgemm", workloads.spgemm, filter(small_and_square, variants), ["scipy"])
+
+def masked(selection: Selection) -> Iterator[Comparison]:
+    square = (
+        variant for variant in selection.variants(SQUARED, None) if len(set(inputs.entries(variant.case)[2])) == 1
+    )
+    return beside_peers("masked", workloads.masked, square, selection.peers)
 
 
 def unfused(workload: Workload, names: Iterable[str]) -> dict[str, Contender]:
@@ -62,9 +79,9 @@ def unfused(workload: Workload, names: Iterable[str]) -> dict[str, Contender]:
 
 
 def fused(selection: Selection) -> Iterator[Comparison]:
-    for variant in selection.variants(MATRICES, FUSED_WIDTHS):
+    for variant in with_dots(selection, FUSED_WIDTHS):
         workload = workloads.fused(variant)
-        yield compare("fused", variant, workload, unfused(workload, selection.peers))
+        yield compare("fused", variant, workload, prepared(workload) | unfused(workload, selection.peers))
 
 
 def product(a: Any, b: Any) -> Any:

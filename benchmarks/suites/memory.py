@@ -13,11 +13,12 @@ import scipy.sparse as sp
 
 import einloom as el
 from benchmarks import generators, workloads
-from benchmarks.cases import MATRICES, TENSORS, TUNING, Case, Selection, Variant
+from benchmarks.cases import MATRICES, SQUARED, TENSORS, TUNING, Case, Selection, Variant
 from benchmarks.processes import in_fresh_process
 from benchmarks.results import SUBJECT, Reading
 
 WIDTHS = (32,)
+PRODUCTS = ("bcsstk16", "ca-CondMat", "email-Enron", "banded")
 MIB = 2**20
 
 # Large enough to load the compilers and start the threads, whose memory belongs to the interpreter.
@@ -59,6 +60,18 @@ def measure(build: Callable[[Variant], workloads.Workload], variant: Variant, wa
     return Reading(f"{build.__name__} {variant}", peak / MIB, sum(parts.values()), "MiB", wrong, parts)
 
 
+def measure_product(variant: Variant) -> Reading:
+    workloads.spgemm(replace(variant, case=WARM_MATRIX)).call()
+    workload = workloads.spgemm(variant)
+    before = reset_peak()
+    result = workload.call()
+    peak = status_bytes("VmHWM") - before
+    parts = {"1.3 outputs": 1.3 * workloads.stored_bytes(result) / MIB}
+    parts["inputs"] = sum(map(workloads.stored_bytes, workload.operands)) / MIB
+    wrong = () if workloads.agrees(result, workload.reference()) else (SUBJECT,)
+    return Reading(f"spgemm {variant}", peak / MIB, sum(parts.values()), "MiB", wrong, parts, kind="SpGEMM")
+
+
 def run(selection: Selection) -> Iterator[Reading]:
     if platform.libc_ver()[0] != "glibc":
         print("not measured: resetting the peak needs Linux and glibc", flush=True)
@@ -66,3 +79,5 @@ def run(selection: Selection) -> Iterator[Reading]:
     for build, cases, warm_up in OPERATIONS:
         for variant in selection.variants([case for case in cases if case.large], WIDTHS):
             yield in_fresh_process(measure, build, variant, warm_up)
+    for variant in selection.variants([case for case in SQUARED if case.name in PRODUCTS], None):
+        yield in_fresh_process(measure_product, variant)

@@ -6,7 +6,7 @@ from functools import partial
 
 import einloom as el
 from benchmarks import limits, workloads
-from benchmarks.cases import MATRICES, TENSORS, Selection
+from benchmarks.cases import MATRICES, SKEWED, TENSORS, Selection
 from benchmarks.contest import compare
 from benchmarks.results import SUBJECT, Comparison
 from benchmarks.timing import Contender
@@ -30,8 +30,8 @@ def should_scale(row: Comparison) -> bool:
     return row.timings[SERIAL].seconds > LONG_SECONDS and MEMORY_BOUND not in row.tags
 
 
-def run(selection: Selection) -> Iterator[Comparison]:
-    for operation, build, cases, widths in OPERATIONS:
+def run(selection: Selection, operations: tuple = OPERATIONS) -> Iterator[Comparison]:
+    for operation, build, cases, widths in operations:
         for variant in selection.variants(cases, widths):
             workload = build(variant)
             contenders = {
@@ -41,3 +41,8 @@ def run(selection: Selection) -> Iterator[Comparison]:
             row = compare(operation, variant, workload, contenders)
             bound = limits.memory_seconds(workload.bytes, 1) >= MEMORY_SHARE * row.timings[SERIAL].seconds
             yield replace(row, tags=(MEMORY_BOUND,)) if bound else row
+
+
+def skew(selection: Selection) -> Iterator[Comparison]:
+    builders = (workloads.spmm, workloads.sddmm, workloads.fused)
+    return run(selection, tuple((build.__name__, build, SKEWED, ()) for build in builders))

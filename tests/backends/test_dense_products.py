@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import einloom as el
-from einloom.backends.cpu.buffers import RECYCLED_FROM
+from einloom.native.buffers import RECYCLED_FROM
 
 
 @pytest.mark.parametrize(

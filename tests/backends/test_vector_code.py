@@ -12,11 +12,11 @@ import scipy.sparse as sp
 from llvmlite import binding
 
 import einloom as el
-from einloom.backends.cpu.compiler import Target, host_target, optimized
 from einloom.backends.cpu.emitter import generator
 from einloom.backends.cpu.levels import Checks
-from einloom.backends.cpu.routine import kernel_code
 from einloom.machine.host import AVX2, AVX512, NEON
+from einloom.native.compiler import Target, host_target, optimized
+from einloom.native.routine import kernel_code
 from einloom.schedule.expressions import NATIVE
 from einloom.schedule.scheduler import schedule
 from tests.oracle import assert_matches, whole_numbers

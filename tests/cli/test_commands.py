@@ -38,6 +38,17 @@ def test_info(einloom):
     assert "dense float64, shape 20 x 4" in einloom("info", "B.npy").stdout
 
 
+def test_info_names_the_layout_and_draws_it(einloom, tmp_path):
+    scipy.io.mmwrite(tmp_path / "$a^$.mtx", sp.kron(sp.random_array((60, 60), density=0.1, rng=0), np.ones((6, 6))))
+    said = einloom("info", "$a^$.mtx", "--plot").stdout
+    assert re.search(r"width 128:\n +layout.*: 100% of entries in aligned panels.*\n +tiles: .*\n +why: ", said)
+    assert (tmp_path / "$a^$.png").read_bytes().startswith(b"\x89PNG")
+    assert "too few entries" in einloom("info", "A.mtx", "-o", "A.svg").stdout
+    assert "<svg" in (tmp_path / "A.svg").read_text()
+    assert "only a sparse matrix can be drawn" in einloom("info", "B.npy", "--plot").stderr
+    assert "must end in .png" in einloom("info", "A.mtx", "-o", "A.mtx").stderr
+
+
 @pytest.mark.parametrize("ranks", [None, 2])
 def test_the_demo_keeps_the_number_of_flights(einloom, ranks):
     done = einloom("demo", ranks=ranks)

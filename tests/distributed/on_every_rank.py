@@ -12,8 +12,8 @@ import scipy.sparse as sp
 from mpi4py import MPI
 
 import einloom as el
-from einloom.backends.cpu import buffers
 from einloom.distributed import mpi, redistribute
+from einloom.native import buffers
 from tests.cases import random_einsum, random_program
 from tests.distributed.forced import run_forced, spread
 from tests.oracle import assert_matches, dense, stored

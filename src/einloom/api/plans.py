@@ -22,6 +22,7 @@ from einloom.report.page import embedded, page
 from einloom.runtime.cache import PlanCache
 from einloom.runtime.plan import Plan, Setting
 from einloom.runtime.planner import LEAN, make_plan
+from einloom.storage.pattern import Pattern
 
 FACTORS = (1 / 16, 1 / 4, 1, 4, 16)  # by which a report varies a size or the bandwidth
 
@@ -115,6 +116,9 @@ class ProgramPlan(RunnablePlan):
         if spread:
             present = self._spread(sizes, setting.ranks)
         vars(self).update(vars(make_plan(traced.graph.with_sizes(sizes), present, setting)))  # with its schedule
+
+    def _patterns(self) -> dict[int, Pattern]:
+        return self._trace.patterns if self.ranks == 1 else {}
 
     def _spread(self, sizes: Mapping[str, int], ranks: int) -> list[Layout | None]:
         return [

@@ -13,15 +13,16 @@ import numpy as np
 
 from einloom.api.call import Call
 from einloom.api.operands import Held, is_compressed_matrix
-from einloom.backends.cpu.builtin import describer
+from einloom.backends.cpu.adaptive import AdaptiveLaunch
 from einloom.machine.host import get_num_threads
+from einloom.native.builtin import describer
 from einloom.runtime.cache import PlanCache
 from einloom.storage.levels import Compressed, Dense
 from einloom.storage.pattern import Pattern
 from einloom.storage.stored import Stored
 
-# From the arguments' arrays, and the pattern of each SparseTensor under the position of its first array.
-Shortcut = Callable[[list, dict[int, Pattern]], Any]
+# From the arguments' arrays, and the data of each SparseTensor under the position of its first array.
+Shortcut = Callable[[list, dict[int, Stored]], Any]
 
 _STATIC, _DENSE, _MATRIX, _TENSOR, _FLOAT, _OTHER = range(6)
 _kinds: dict[type, int] = {np.ndarray: _DENSE, float: _FLOAT, **dict.fromkeys((str, type(None), np.ufunc), _STATIC)}
@@ -32,7 +33,7 @@ class Shortcuts(PlanCache[Shortcut | bool]):
         """`prepare` is the usual path, from the arguments to their call and its data."""
         key: list = [get_num_threads()]
         arrays: list = []
-        patterns = {}
+        tensors = {}
         shortcut: Any = False
         for argument in arguments:
             try:
@@ -48,9 +49,9 @@ class Shortcuts(PlanCache[Shortcut | bool]):
                 key += type(argument), argument.shape
                 arrays += argument.data, argument.indptr, argument.indices
             elif kind == _TENSOR:
-                pattern = patterns[len(arrays)] = argument._data.pattern
-                key += pattern.shape, pattern.formats
-                arrays += argument._data.values, *pattern.arrays
+                tensor = tensors[len(arrays)] = argument._data
+                key += tensor.pattern.shape, tensor.pattern.formats
+                arrays += tensor.values, *tensor.pattern.arrays
             elif kind == _FLOAT:
                 key.append(kind)
                 arrays.append(np.array(argument))
@@ -59,7 +60,7 @@ class Shortcuts(PlanCache[Shortcut | bool]):
         else:
             key.append(described := describer()(*arrays))
             shortcut = self.get(exact := tuple(key)) if described else False
-            if shortcut and (result := shortcut(arrays, patterns)) is not None:
+            if shortcut and (result := shortcut(arrays, tensors)) is not None:
                 return result
         call, data = prepare(arguments)
         result = call(data)
@@ -92,25 +93,30 @@ def _shortcut(call: Call, data: list, arrays: list[np.ndarray]) -> Shortcut | No
         picks += range(first + 1, last) if kernel.nest.levels else ()
     launch = runner.launch(operands, source)
     picked = itemgetter(*picks) if len(picks) > 1 else lambda arrays: [arrays[n] for n in picks]
-    if runner.writes_its_result and wrap is np.asarray and not constants:
+    direct = runner.writes_its_result and wrap is np.asarray and not constants
+    if direct and not isinstance(launch, AdaptiveLaunch):
         return lambda arrays, _: launch(picked(arrays))
 
-    def dense(arrays: list, _: dict) -> Any:
-        output = launch(picked(arrays + constants))
+    def run(arrays: list, tensors: dict[int, Stored]) -> np.ndarray | None:
+        own = picked(arrays + constants if constants else arrays)
+        return launch(own, (tensors[first],) * 2) if isinstance(launch, AdaptiveLaunch) else launch(own)
+
+    def dense(arrays: list, tensors: dict[int, Stored]) -> Any:
+        output = run(arrays, tensors)
         return None if output is None else wrap(runner.result(output, None))
 
     if source is None or not kernel.output_depth:
-        return dense
+        return run if direct else dense
     if kernel.output_depth < len(source.shape):
         return None  # the size of the result depends on more than the key holds
     shape, borrowed = source.shape, source.borrowed
 
-    def sparse(arrays: list, patterns: dict[int, Pattern]) -> Any:
+    def sparse(arrays: list, tensors: dict[int, Stored]) -> Any:
         if borrowed:
             rows = arrays[first + 1 : last] = Compressed(arrays[first + 1].copy(), arrays[first + 2].copy())
-        output = launch(picked(arrays + constants))
-        if output is None:
+        if (output := run(arrays, tensors)) is None:
             return None
-        return wrap(runner.result(output, Pattern(shape, (Dense(shape[0]), rows)) if borrowed else patterns[first]))
+        pattern = Pattern(shape, (Dense(shape[0]), rows)) if borrowed else tensors[first].pattern
+        return wrap(runner.result(output, pattern))
 
     return sparse

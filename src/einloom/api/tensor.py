@@ -1,5 +1,6 @@
 """Sparse tensors of any order."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from einloom.api.eager import Eager
+from einloom.api.eager import Eager, einsum
 from einloom.api.operands import checked_tensor, read_operand, whole
 from einloom.api.results import to_csr
+from einloom.backends.cpu.adaptive import TUNING
 from einloom.graph.operators import Operators, permutation
 from einloom.graph.spec import checked_dtype, checked_extent
 from einloom.graph.tracer import CAPTURE
@@ -96,6 +98,37 @@ class SparseTensor(Eager):
 
     def transpose(self, *axes: Any) -> "SparseTensor":
         return self._adopt(self._data.transposed(permutation(axes, self.ndim)))
+
+    def tune(self, job: str | Callable, *operands: Any, seconds: float = 2.0) -> "SparseTensor":
+        """Time layouts and tiles for a call, and keep the fastest for calls like it. Returns this tensor.
+
+        `job` is an einsum's subscripts, a program or any function. It is called with this tensor and `operands`, or
+        with those alone if the tensor is among them. Each kernel tries candidates for about `seconds`; with 0 it
+        takes the model's choice at once.
+        """
+        if not isinstance(job, str) and not callable(job):
+            raise TypeError(f"tune needs subscripts or a function first, not {type(job).__name__}")
+        if not 0 <= seconds < math.inf:
+            raise ValueError(f"seconds must be a number from 0, not {seconds}")
+        arguments = operands if any(operand is self for operand in operands) else (self, *operands)
+        token = TUNING.set(seconds)
+        try:
+            einsum(job, *arguments) if isinstance(job, str) else job(*arguments)
+        finally:
+            TUNING.reset(token)
+        return self
+
+    def matvec(self, x: ArrayLike) -> np.ndarray:
+        """With `rmatvec` and `rmatmat`, what SciPy's iterative solvers take for a linear operator."""
+        if self.ndim != 2:
+            raise ValueError(f"a linear operator is a matrix, but this tensor has shape {self.shape}")
+        return self @ np.asarray(x)
+
+    def rmatvec(self, x: ArrayLike) -> np.ndarray:
+        """The conjugate transpose times a vector or a matrix."""
+        return self.T.matvec(np.conj(x)).conj() if self.dtype.kind == "c" else self.T.matvec(x)
+
+    rmatmat = rmatvec
 
     def __reduce__(self) -> tuple:
         return SparseTensor, (self._data.pattern.columns(), self._data.values, self.shape)

@@ -13,6 +13,8 @@ from einloom.graph.nodes import Graph, Input, Node, leaf
 from einloom.graph.spec import Spec
 from einloom.graph.tracer import CAPTURE, Tracer, lift
 from einloom.graph.verify import verify
+from einloom.storage.pattern import Pattern
+from einloom.storage.stored import Stored
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Trace:
     returned: Any = None  # what the function returned, with a Slot for each tensor
     signatures: list[Signature] = field(default_factory=list)  # of the operands, then of the captured tensors
     captured: list = field(default_factory=list)  # tensors that the function used without being given them
+    patterns: dict[int, Pattern] = field(default_factory=dict)  # of the SparseTensors, by position
 
     @property
     def distributed(self) -> bool:
@@ -43,6 +46,8 @@ def trace(function: Callable, arguments: tuple, options: dict) -> Trace:
         result.signatures.append(signature := Signature(*key[0]))
         spec = signature.spec(f"operand {position}")
         borrowed = spec.sparse and not isinstance(operand, Held | Spec)
+        if spec.sparse and isinstance(operand, Held) and isinstance(operand._data, Stored):
+            result.patterns[position] = operand._data.pattern
         node = leaf(Input(position, spec.nnz, spec.device, borrowed), spec.shape, spec.dtype, spec.sparse)
         return rearranged(node, [1, 0]) if signature.transposed else node
 

@@ -11,7 +11,7 @@ import numpy as np
 import einloom as el
 from einloom.cli.job import on_root, say, spread, whole
 from einloom.machine.host import launched_ranks
-from einloom.report.text import format_seconds
+from einloom.report.figures import format_seconds
 
 RANK = 16
 REPEATS = 9

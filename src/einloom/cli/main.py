@@ -1,21 +1,19 @@
 """The `einloom` command."""
 
-import math
 import sys
 from pathlib import Path
 from typing import Annotated
 
-import numpy as np
 import typer
 
 import einloom as el
 from einloom.cli import arguments, calibration
 from einloom.cli.demo import run_demo
+from einloom.cli.info import show_info
 from einloom.cli.job import is_root, on_root, say, whole
 from einloom.io import check_writable
 from einloom.machine.atomic import check_replaceable, write_text
 from einloom.machine.host import launched_ranks
-from einloom.machine.memory import format_bytes
 
 app = typer.Typer(
     help="Run, plan and inspect tensor contractions. `run`, `calibrate` and `demo` also work under mpiexec.",
@@ -132,24 +130,14 @@ def calibrate(
 
 
 @app.command()
-def info(file: Path) -> None:
-    """Describe the tensor in a file."""
-    tensor = el.read(file)
-    is_sparse = isinstance(tensor, el.SparseTensor)
-    values = tensor.values if isinstance(tensor, el.SparseTensor) else tensor
-    shape = " x ".join(map(str, tensor.shape)) or "()"
-    say(f"{file}: {'sparse' if is_sparse else 'dense'} {tensor.dtype}, shape {shape}")
-    density = f", density {values.size / math.prod(tensor.shape):.3g}" if is_sparse and values.size else ""
-    zeros = values.size - np.count_nonzero(values)
-    say(f"  {values.size:,} entries{density}, {zeros:,} of them zero, {format_bytes(values.nbytes)} of values")
-    if values.size and values.dtype.kind != "c":
-        say(f"  values from {values.min():g} to {values.max():g}")
-    for mode, column in enumerate(tensor.coords if isinstance(tensor, el.SparseTensor) and tensor.nnz else ()):
-        counts = np.unique(column, return_counts=True)[1]
-        say(
-            f"  mode {mode}: {len(counts):,} of {tensor.shape[mode]:,} slices occupied, "
-            f"with {counts.min():,} to {counts.max():,} entries (median {np.median(counts):,.0f})"
-        )
+def info(
+    file: Path,
+    width: Annotated[int, typer.Option(min=1, help="Of the dense operand that a matrix's layout is picked for.")] = 128,
+    plot: Annotated[bool, typer.Option("--plot", help="Draw a matrix's pattern with its blocks.")] = False,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="The picture: .png, .svg or .pdf.")] = None,
+) -> None:
+    """Describe the tensor in a file, and the layout that a sparse matrix would get."""
+    show_info(file, width, output or (Path(f"{file.name.partition('.')[0]}.png") if plot else None))
 
 
 @app.command()

@@ -8,12 +8,12 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from einloom.backends.cpu.buffers import address, allocator, workspace
 from einloom.distributed.reduction import AllReduce
 from einloom.distributed.transport import Group, Transport
 from einloom.graph.spec import Spec
 from einloom.mapping.placement import Box
 from einloom.mapping.routes import Route
+from einloom.native.buffers import address, allocator, workspace
 
 
 class DenseMove:

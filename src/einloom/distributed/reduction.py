@@ -9,10 +9,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from einloom.backends.cpu.buffers import workspace
 from einloom.distributed.transport import Group, Transport
 from einloom.mapping.grids import prime_factors
 from einloom.mapping.placement import cut
+from einloom.native.buffers import workspace
 
 
 class AllReduce:

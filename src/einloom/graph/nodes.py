@@ -164,7 +164,9 @@ class Node:
         if isinstance(self.operation, Opaque):
             return self.operation.nnz(self)
         kept = self.support.project(self.output, self.extents)
-        return kept.tuples * volume(set(self.output) - kept.indices, self.extents)
+        masks = [o.spec.entries for o, indices in self.terms if o.sparse and set(indices) >= set(self.output)]
+        most = min(masks, default=math.inf) if isinstance(self.operation, Contract) else math.inf
+        return min(kept.tuples * volume(set(self.output) - kept.indices, self.extents), most)
 
 
 def make_node(

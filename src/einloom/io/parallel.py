@@ -7,13 +7,13 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from einloom.api.distributed import DistTensor, agreed_layout
-from einloom.backends.cpu.buffers import allocate
 from einloom.distributed.mpi import world
 from einloom.graph.spec import checked_dtype
 from einloom.io import npy
 from einloom.io.naming import reading, writing
 from einloom.machine.atomic import flush_to_disk, replacing
 from einloom.mapping.placement import Replicated, runs
+from einloom.native.buffers import allocate
 
 
 def read(path: Path) -> DistTensor:

@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 CACHE_LINE = 64  # bytes, on x86-64 and most Arm cores
 MAX_THREADS = 1024  # the pool packs the number of threads into 11 bits
@@ -15,6 +16,7 @@ _JOB_SIZE = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 _JOB_RANK = ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
 _NODE_SIZE = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE")
 _CONTAINER_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+_CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,25 @@ AVX512 = VectorUnit("avx512", 64, 32)
 AVX2 = VectorUnit("avx2", 32, 16)
 SSE2 = VectorUnit("sse2", 16, 16)
 NEON = VectorUnit("neon", 16, 32)
+
+
+class Caches(NamedTuple):
+    """Bytes of data that each level holds for one core; it shares the last with others."""
+
+    first: int = 32 << 10
+    second: int = 1 << 20
+    last: int = 16 << 20
+
+
+@cache
+def host_caches() -> Caches:
+    """As Linux lists them. Other systems get sizes that most processors have."""
+    sizes = dict(enumerate(Caches(), 1))
+    for size in _CACHES.glob("index*/size"):
+        if (size.parent / "type").read_text().strip() != "Instruction":
+            sizes[int((size.parent / "level").read_text())] = int(size.read_text().strip().removesuffix("K")) << 10
+    return Caches(*(sizes[level] or usual for level, usual in enumerate(Caches(), 1)))  # a virtual machine may say 0
+
 
 _requested: int | None = None
 _neighbours = 1

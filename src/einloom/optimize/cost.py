@@ -22,6 +22,7 @@ class Tree(NamedTuple):
     support: Support
     cost: float = 0.0
     children: tuple["Tree", ...] = ()
+    order: tuple[int, ...] = ()  # of an operand's indices
 
     @property
     def sparse(self) -> bool:
@@ -65,6 +66,10 @@ class CostModel:
             cost = SPARSE_PAIR * joined.tuples + SPARSE_ENTRY * (a.tuples + b.tuples + support.tuples)
             if a.indices == b.indices:  # a merge at worst, and nothing at all on one pattern
                 cost = SPARSE_PAIR * (a.tuples + b.tuples)
+            if masking := masked_product(left, right):  # whose entries are never stored
+                product, mask = masking
+                saved = product.support.tuples - mask.entries(extents) - _turned_entries(product, mask)
+                cost = -SPARSE_ENTRY * saved
         elif left.sparse or right.sparse:  # fused into the walk over the sparse side, so no intermediate is stored
             walked = left.support if left.sparse else right.support
             support = walked.project(indices, extents)
@@ -75,6 +80,24 @@ class CostModel:
             if any(_spans(leaf, indices, left, right) for leaf in self.leaves):
                 cost *= FORBIDDEN
         return Tree(left.members | right.members, indices, support, left.cost + right.cost + cost, (left, right))
+
+
+def masked_product(left: Tree, right: Tree) -> tuple[Tree, Tree] | None:
+    """A sparse-sparse product and its mask, if one of two trees is such a product over the indices of the other."""
+    for product, mask in ((left, right), (right, left)):
+        factors = product.children
+        sparse = factors and all(tree.sparse for tree in (product, mask, *factors))
+        if sparse and product.indices == mask.indices and factors[0].indices != factors[1].indices:
+            return product, mask
+    return None
+
+
+def _turned_entries(product: Tree, mask: Tree) -> float:
+    """Of the factors that must be transposed, since a masked product goes by the rows of its mask."""
+    if not mask.order:
+        return 0.0
+    fitting = [f for f in product.children if f.order[:1] in ((), mask.order[:1]) or f.order[-1:] == mask.order[-1:]]
+    return sum(factor.support.tuples for factor in product.children if factor not in fitting)
 
 
 def _spans(leaf: Tree, indices: frozenset[int], left: Tree, right: Tree) -> bool:

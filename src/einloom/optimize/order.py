@@ -1,13 +1,16 @@
 """Splitting each contraction into steps that the scheduler can run.
 
-A step is one operand, two dense or two sparse ones, or one sparse operand with any number of dense ones.
+A step is one operand, two dense ones, two sparse ones with perhaps a third as their mask, or one sparse operand
+with any number of dense ones.
 """
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from einloom.graph.contraction import contract, without_terms
 from einloom.graph.nodes import Contract, Node
-from einloom.optimize.cost import CostModel, Tree
+from einloom.optimize.cost import CostModel, Tree, masked_product
 from einloom.storage.statistics import Support
 
 Search = Callable[[CostModel], Tree]
@@ -35,14 +38,18 @@ def ordered(node: Node, search: Search) -> Node:
         walked = operand.sparse and not needed.isdisjoint(indices)  # a walk sums its own indices as it goes
         terms.append((operand, indices) if walked else presummed((operand, indices), needed))
     leaves = tuple(
-        Tree(1 << n, frozenset(indices), Support(frozenset(indices), o.spec.entries) if o.sparse else Support())
+        Tree(1 << n, span, Support(span, o.spec.entries) if o.sparse else Support(), order=tuple(indices))
         for n, (o, indices) in enumerate(terms)
+        for span in [frozenset(indices)]
     )
 
     def factors(tree: Tree) -> list[Term]:
         """The operands of the step that ends in `tree`."""
         if not tree.children:
             return [terms[tree.members.bit_length() - 1]]
+        if masking := masked_product(*tree.children):
+            mask = built(masking[1])
+            return [(contract([*factors(masking[0]), mask], mask[1], accumulator, True), mask[1])]
         left, right = sorted(tree.children, key=lambda child: not child.sparse)
         if right.sparse:
             return [
@@ -61,10 +68,16 @@ def ordered(node: Node, search: Search) -> Node:
         if len(step) == 2 and not any(operand.sparse for operand, _ in step):
             listed = dict.fromkeys(_interleaved(step[0][1], step[1][1], tree.indices))
         output = [index for index in listed if index in tree.indices]
-        return contract(step, output, accumulator, tree.sparse), output
+        return finished(step, output, accumulator, tree.sparse), output
+
+    def finished(step: list[Term], output: Sequence[int], dtype: np.dtype, sparse: bool) -> Node:
+        operand, indices = step[0]
+        if len(step) == 1 and (tuple(indices), operand.dtype, operand.sparse) == (tuple(output), dtype, sparse):
+            return operand  # a masked product, with nothing left to do
+        return contract(step, output, dtype, sparse, dict(enumerate(node.extents)))
 
     tree = search(CostModel(leaves, frozenset(node.output), node.extents, may_densify=not node.sparse))
-    return contract(factors(tree), node.output, node.dtype, node.sparse, dict(enumerate(node.extents)))
+    return finished(factors(tree), node.output, node.dtype, node.sparse)
 
 
 def _interleaved(first: Sequence[int], second: Sequence[int], kept: frozenset[int]) -> list[int]:

@@ -7,9 +7,8 @@ from html import escape
 from einloom.graph.nodes import Constant, Node
 from einloom.mapping.mapping import Mapping, Redistribution
 from einloom.mapping.placement import Layout, Partial, Split
-from einloom.report.figures import Alternatives, depths
+from einloom.report.figures import Alternatives, depths, format_seconds
 from einloom.report.mappings import move_text, node_names, operation_text, splits_text
-from einloom.report.text import format_seconds
 
 # Pixels.
 LETTER, LINE, PADDING = 7.3, 16, 8  # of 12 px monospace text

@@ -52,3 +52,8 @@ def graph_shape(graph: Graph) -> tuple[int, int, int]:
 def around(value: int, factors: Sequence[float], most: float) -> list[int]:
     """`value` times each factor, where that is from 1 to `most`."""
     return sorted({min(max(round(value * factor), 1), int(most)) for factor in factors})
+
+
+def format_seconds(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 0.9995 else (1e3, "ms") if seconds >= 0.9995e-3 else (1e6, "us")
+    return f"{seconds:,.0f} s" if seconds >= 999.5 else f"{seconds * scale:.3g} {unit}"

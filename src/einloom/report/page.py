@@ -6,8 +6,8 @@ from einloom.machine.constants import Machine
 from einloom.machine.memory import format_bytes
 from einloom.mapping.mapping import Mapping
 from einloom.report.drawings import class_map, graph_picture, scaling_picture
-from einloom.report.figures import Alternatives, Totals
-from einloom.report.text import format_count, format_seconds, search_text
+from einloom.report.figures import Alternatives, Totals, format_seconds
+from einloom.report.text import format_count, search_text
 
 STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c2330; background: #fff; max-width: 1180px; margin: 1.5em auto;

@@ -6,11 +6,13 @@ from collections.abc import Iterator, Sequence
 from einloom.graph.nodes import Constant, Contract, Indices, Input, Map, Node, constant_value
 from einloom.machine.memory import format_bytes
 from einloom.mapping.mapping import Mapping
-from einloom.report.figures import Totals
+from einloom.report.figures import Totals, format_seconds
+from einloom.report.layouts import describe_layout
 from einloom.schedule.expressions import Access, Apply, Expr, Literal
 from einloom.schedule.fusion import is_matrix_product
 from einloom.schedule.nest import Assign, Block, Declare, Loop, Prefetch, Tiles
 from einloom.schedule.steps import Kernel, Schedule
+from einloom.storage.pattern import Pattern
 
 _SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 
@@ -21,11 +23,6 @@ def format_count(number: float, unit: str) -> str:
             return f"{number:.3g} {prefix}{unit}"
         number /= 1000
     return f"{number:.3g} E{unit}"
-
-
-def format_seconds(seconds: float) -> str:
-    scale, unit = (1, "s") if seconds >= 0.9995 else (1e3, "ms") if seconds >= 0.9995e-3 else (1e6, "us")
-    return f"{seconds:,.0f} s" if seconds >= 999.5 else f"{seconds * scale:.3g} {unit}"
 
 
 def search_text(mapping: Mapping) -> str:
@@ -63,7 +60,8 @@ def call_text(node: Node, arguments: Sequence[str]) -> str:
     return f"{str(operation).split(':')[0]}({', '.join(arguments)})"
 
 
-def describe_steps(schedule: Schedule, loops: bool) -> Iterator[str]:
+def describe_steps(schedule: Schedule, loops: bool, patterns: dict[int, Pattern]) -> Iterator[str]:
+    """`patterns` has those of the inputs that are known, by position."""
     names: dict[Node, str] = {}
 
     def expression(node: Node) -> str:
@@ -83,6 +81,8 @@ def describe_steps(schedule: Schedule, loops: bool) -> Iterator[str]:
         names[node] = f"out{schedule.outputs.index(number)}" if number in schedule.outputs else f"t{temporaries}"
         yield f"  {names[node]}: {node.spec} = {text}"
         yield f"      {_method(node, kernel, names)}" + (f"; {format_count(step.flops, 'flop')}" if step.flops else "")
+        if kernel and kernel.job and isinstance(walked := kernel.reads[-1].operation, Input):
+            yield from (f"      {line}" for line in describe_layout(kernel, patterns.get(walked.position)))
         if kernel and loops:
             buffers = [*(expression(read) for read in kernel.reads[: kernel.nest.operands]), names[node]]
             yield from (f"        {line}" for line in _block(kernel.nest.body, buffers))
@@ -96,7 +96,7 @@ def letters(indices: Indices) -> str:
 def _method(node: Node, kernel: Kernel | None, names: dict[Node, str]) -> str:
     if kernel is None:
         if isinstance(node.operation, Contract):
-            return "BLAS" if is_matrix_product(node) else "SpGEMM"
+            return "BLAS" if is_matrix_product(node) else "SpGEMM" + ", masked" * (len(node.operands) > 2)
         return "NumPy" if isinstance(node.operation, Map) else str(node.operation)
     text = "generated kernel" + (f", {len(kernel.members)} operations fused" if len(kernel.members) > 1 else "")
     if kernel.nest.levels:

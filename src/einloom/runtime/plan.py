@@ -4,17 +4,18 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from einloom.backends.cpu.compiler import host_target
 from einloom.graph.nodes import Input
 from einloom.machine.constants import Machine
 from einloom.mapping.localize import localize
 from einloom.mapping.mapping import Mapping
 from einloom.mapping.routes import moved_bytes, route
+from einloom.native.compiler import host_target
 from einloom.report.figures import Totals, graph_shape
 from einloom.report.mappings import describe_mapping
 from einloom.report.text import describe_steps, describe_totals
 from einloom.schedule.scheduler import schedule
 from einloom.schedule.steps import Schedule
+from einloom.storage.pattern import Pattern
 
 
 @dataclass(frozen=True)
@@ -42,12 +43,14 @@ class Plan:
     @cached_property
     def _first(self) -> Schedule:
         """Of rank 0, whose blocks are the largest."""
-        return schedule(localize(self.mapping, 0), host_target().unit, self.setting.threads)
+        return self._scheduled(0)
 
     def schedule(self, process_rank: int) -> Schedule:
-        if process_rank == 0:
-            return self._first
-        return schedule(localize(self.mapping, process_rank), host_target().unit, self.setting.threads)
+        return self._scheduled(process_rank) if process_rank else self._first
+
+    def _scheduled(self, process_rank: int) -> Schedule:
+        setting = self.setting
+        return schedule(localize(self.mapping, process_rank), host_target().unit, setting.threads, not setting.strict)
 
     @property
     def ranks(self) -> int:
@@ -100,11 +103,15 @@ class Plan:
         figures = self.flops, self.seconds, self.utilisation, self.comm_bytes, self.peak_bytes, self.input_bytes
         return Totals(*figures, *graph_shape(self.mapping.graph))
 
+    def _patterns(self) -> dict[int, Pattern]:
+        """Of the operands that keep layouts, by position, where the plan was made with them."""
+        return {}
+
     def explain(self, loops: bool = True) -> str:
         lines = describe_totals(self._totals, self.mapping)
         if self.ranks > 1:
             lines += [*describe_mapping(self.mapping), "Rank 0's blocks and steps:"]
-        return "\n".join([*lines, *describe_steps(self._first, loops)])
+        return "\n".join([*lines, *describe_steps(self._first, loops, self._patterns())])
 
     def __repr__(self) -> str:
         return self.explain(loops=False)

@@ -127,3 +127,4 @@ NATIVE = {
     **dict.fromkeys(("bitwise_and", "bitwise_or", "bitwise_xor", "invert"), "biu"),
     **dict.fromkeys(("divide", "reciprocal", "sqrt", "exp", "log"), "f"),
 }
+COSTLY = {"exp": 16, "log": 24, "divide": 8, "sqrt": 8}  # in instructions; the others take one

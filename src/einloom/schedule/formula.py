@@ -23,7 +23,7 @@ SMALL_OUTPUT = 4096
 class Operand:
     """A stored tensor as a buffer: its modes in the order `axes`, which for a sparse one is that of the levels."""
 
-    node: Node
+    node: Node | None  # None for a result of the same kernel
     axes: Indices
     dtype: np.dtype
     shape: tuple[int, ...]  # with neighbouring modes merged as the nest has them

@@ -2,17 +2,21 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import permutations
 
-from einloom.graph.nodes import Contract, Indices, Input, identity
+from einloom.graph.nodes import Contract, Indices, Input, Node, identity
 from einloom.machine.host import CACHE_LINE, VectorUnit
-from einloom.schedule.expressions import POSITION, Access, Apply, Expr, Fold
+from einloom.schedule.expressions import COSTLY, POSITION, Access, Apply, Expr, Fold
 from einloom.schedule.formula import Formula, Operand, formulate
 from einloom.schedule.fusion import Group
 from einloom.schedule.indices import MemoryOrders
-from einloom.schedule.leaves import panel_vectors
-from einloom.schedule.loops import place, vector_lanes
+from einloom.schedule.jobs import Tiling, job_of
+from einloom.schedule.leaves import stripe_vectors
+from einloom.schedule.loops import place, spilled_vectors, vector_lanes
+from einloom.schedule.nest import Nest, Style
 from einloom.schedule.patterns import Patterns
+from einloom.schedule.pieces import Phase, phases
 from einloom.schedule.steps import Kernel, Packing
 
 # Nanoseconds on an AMD Zen 5, from kernels whose operands fit in its caches.
@@ -26,15 +30,16 @@ PACK_FROM = 12  # reads of each row, from which copying rows to cache-line bound
 PACK_UP_TO = 48 << 20  # bytes; a larger copy needs fresh pages at every call, and its rows come from memory anyway
 
 
-def plan_kernel(group: Group, patterns: Patterns, memory: MemoryOrders, unit: VectorUnit) -> Kernel:
+def plan_kernel(group: Group, patterns: Patterns, memory: MemoryOrders, unit: VectorUnit, adapt: bool) -> Kernel:
+    """With `adapt`, the kernel may go on to another layout of a matrix that it walks again and again."""
     formulas = [formulate(group, order, patterns, memory) for order in _level_orders(group)]
     formula = min(formulas, key=lambda option: _nanoseconds(option, unit) + _layout_nanoseconds(group, option))
     space, root, source = formula.space, group.root, group.source
-    packings = tuple(_packing(number, operand, formula) for number, operand in enumerate(formula.operands))
-    panel = panel_vectors(formula, unit.width) if any(packing.pitch for packing in packings) else None
-    if panel:  # an odd number of cache lines from row to row spreads a panel over all sets of the cache
-        packings = tuple(p._replace(pitch=p.pitch and p.pitch | CACHE_LINE // p.dtype.itemsize) for p in packings)
-    nest = place(formula, unit, [packing.pitch for packing in packings], panel)
+    job = job_of(formula, unit, _is_linear(formula)) if adapt and _is_cached(source) else None
+    packings = _packings(formula, None)
+    stripe = stripe_vectors(formula, unit.width) if any(packing.pitch for packing in packings) else None
+    style = Style(job is not None, stripe or spilled_vectors(formula, unit), stripe is not None)
+    nest, packings = _placed(formula, unit, style, packings)
     written = [index for index in space.output if index.sparse]
     depth = 0 if not root.sparse else root.ndim if space.flat else len(written)
     rows = written == list(space.coordinates[:1]) and space.levels > 1  # one output slice for each slice of the root
@@ -54,8 +59,55 @@ def plan_kernel(group: Group, patterns: Patterns, memory: MemoryOrders, unit: Ve
         seconds=_nanoseconds(formula, unit) * 1e-9,
         flops=_flops(formula),
         members=tuple(reversed(group.variables)),
-        reads=(*(operand.node for operand in formula.operands), *filter(None, [source])),
+        reads=tuple(filter(None, [*(operand.node for operand in formula.operands), source])),
+        formula=formula,
+        unit=unit,
+        job=job,
     )
+
+
+def retiled(kernel: Kernel, tiling: Tiling) -> Kernel:
+    """The same sums in the same order, for a walk over panels."""
+    style = Style(True, tiling.vectors, tiling.sweep > 0, tiling.prefetch)
+    nest, packings = _placed(kernel.formula, kernel.unit, style, _packings(kernel.formula, tiling.packed))
+    return replace(kernel, nest=nest, packings=packings)
+
+
+def long_row_kernels(kernel: Kernel) -> list[tuple[Kernel, Phase]]:
+    """The kernels that do one row of a matrix in pieces, one after the other."""
+
+    def planned(phase: Phase) -> Kernel:
+        nest, packings = _placed(phase.formula, kernel.unit, Style(), _packings(phase.formula, False))
+        return replace(
+            kernel, nest=nest, packings=packings, combine=None if phase.reduce else kernel.combine, whole_rows=True
+        )
+
+    return [(planned(phase), phase) for phase in phases(kernel.formula)]
+
+
+def _packings(formula: Formula, packed: bool | None) -> tuple[Packing, ...]:
+    """`packed` says whether the rows that entries read are copied to cache lines; None leaves it to an estimate."""
+    return tuple(_packing(number, operand, formula, packed) for number, operand in enumerate(formula.operands))
+
+
+def _placed(
+    formula: Formula, unit: VectorUnit, style: Style, packings: tuple[Packing, ...]
+) -> tuple[Nest, tuple[Packing, ...]]:
+    if (
+        style.vectors and style.tiles_outside
+    ):  # an odd number of lines from row to row spreads a tile over all cache sets
+        packings = tuple(
+            p._replace(pitch=p.pitch | CACHE_LINE // p.dtype.itemsize)
+            if p.pitch * p.dtype.itemsize > style.vectors * unit.width
+            else p
+            for p in packings
+        )
+    return place(formula, unit, [packing.pitch for packing in packings], style), packings
+
+
+def _is_cached(source: Node | None) -> bool:
+    """Whether layouts that are built for `source` outlive the call."""
+    return source is not None and isinstance(source.operation, Input) and not source.operation.borrowed
 
 
 def _level_orders(group: Group) -> Iterator[Indices]:
@@ -95,8 +147,7 @@ def _flops(formula: Formula) -> float:
 def _nanoseconds(formula: Formula, unit: VectorUnit) -> float:
     space, lanes = formula.space, vector_lanes(formula, unit)
     parts = set(formula.value.parts())
-    weights = {"exp": 16, "log": 24, "divide": 8, "sqrt": 8}
-    total = sum(_points(p, formula, lanes) * (weights.get(p.function, 1) if isinstance(p, Apply) else 2) for p in parts)
+    total = sum(_points(p, formula, lanes) * (COSTLY.get(p.function, 1) if isinstance(p, Apply) else 2) for p in parts)
     stores = _points(Access(0, formula.loops, formula.target.dtype), formula, lanes)
     fibres = sum(map(space.nodes_at, range(space.levels - 1)))
     entries = space.nodes_at(space.levels - 1)
@@ -107,11 +158,10 @@ def _layout_nanoseconds(group: Group, formula: Formula) -> float:
     source = group.source
     if source is None or formula.space.order == source.output:
         return 0.0
-    cached = isinstance(source.operation, Input) and not source.operation.borrowed
-    return SORT * source.ndim * source.spec.entries / (EXPECTED_CALLS if cached else 1)
+    return SORT * source.ndim * source.spec.entries / (EXPECTED_CALLS if _is_cached(source) else 1)
 
 
-def _packing(number: int, operand: Operand, formula: Formula) -> Packing:
+def _packing(number: int, operand: Operand, formula: Formula, packed: bool | None) -> Packing:
     """Rows that a walk reads many times are worth a copy that starts each on a cache line."""
     space = formula.space
     access = next(part for part in formula.value.parts() if isinstance(part, Access) and part.buffer == number)
@@ -120,28 +170,34 @@ def _packing(number: int, operand: Operand, formula: Formula) -> Packing:
     width = space.extents[access.indices[-1]]
     line = CACHE_LINE // operand.dtype.itemsize
     pitch = min(-(-width // line) * line, 1 << (width - 1).bit_length())
-    if _points(access, formula) < PACK_FROM * operand.node.size or operand.node.spec.nbytes > PACK_UP_TO:
-        return Packing(operand.axes, operand.dtype)
-    return Packing(operand.axes, operand.dtype, width, pitch)
+    if packed is None:
+        size = math.prod(operand.shape)
+        packed = _points(access, formula) >= PACK_FROM * size and size * operand.dtype.itemsize <= PACK_UP_TO
+    return Packing(operand.axes, operand.dtype, width, pitch) if packed else Packing(operand.axes, operand.dtype)
+
+
+def _is_linear(formula: Formula) -> bool:
+    """Whether every sum over the entries is linear in their values."""
+    passes = [part for part in formula.value.parts() if isinstance(part, Fold) and part.index.sparse]
+    return all(_is_linear_term(each, formula.space.levels - 1) for each in passes)
 
 
 def _tolerates_duplicates(formula: Formula) -> bool:
-    """Whether every pass over the entries is a sum that is linear in their values."""
     leaf = formula.space.levels - 1
-
-    def is_entry(expr: Expr) -> bool:
-        return isinstance(expr, Access) and any(index.kind == POSITION for index in expr.indices)
-
-    def linear(expr: Expr) -> bool:
-        if isinstance(expr, Fold):
-            return expr.reduce == "add" and linear(expr.body)
-        if not isinstance(expr, Apply):
-            return is_entry(expr)
-        varying = [a for a in expr.arguments if a.depth == leaf and any(map(is_entry, a.parts()))]
-        allowed = {"multiply": expr.arguments, "divide": expr.arguments[:1], "negative": expr.arguments}
-        return len(varying) == 1 and varying[0] in allowed.get(expr.function, ()) and linear(varying[0])
-
-    passes = [part for part in formula.value.parts() if isinstance(part, Fold) and part.index.sparse]
     if len([index for index in formula.loops if index.sparse]) > leaf:
-        return formula.reduce == "add" and linear(formula.value) and all(map(linear, passes))
-    return all(map(linear, passes))
+        return formula.reduce == "add" and _is_linear_term(formula.value, leaf) and _is_linear(formula)
+    return _is_linear(formula)
+
+
+def _is_linear_term(expr: Expr, leaf: int) -> bool:
+    def is_entry(part: Expr) -> bool:
+        return isinstance(part, Access) and any(index.kind == POSITION for index in part.indices)
+
+    if isinstance(expr, Fold):
+        return expr.reduce == "add" and _is_linear_term(expr.body, leaf)
+    if not isinstance(expr, Apply):
+        return is_entry(expr)
+    varying = [a for a in expr.arguments if a.depth == leaf and any(map(is_entry, a.parts()))]
+    allowed = {"multiply": expr.arguments, "divide": expr.arguments[:1], "negative": expr.arguments}
+    allowed["cast"] = expr.arguments if expr.dtype.kind in "fc" else ()
+    return len(varying) == 1 and varying[0] in allowed.get(expr.function, ()) and _is_linear_term(varying[0], leaf)

@@ -1,21 +1,20 @@
-"""The walk over the last level, where nearly all time goes: how many entries it takes at once, and in what panels.
+"""The walk over the last level, where nearly all time goes: how many entries it takes at once, and in what stripes.
 
 The constants were chosen on the tuning set of the benchmarks, on an AMD Zen 5.
 """
 
 import math
-from collections.abc import Iterator
 
-from einloom.schedule.expressions import POSITION, Access, Fold, Index
+from einloom.schedule.expressions import POSITION, Access, Apply, Fold, Index
 from einloom.schedule.formula import Formula
-from einloom.schedule.nest import Assign, Block, Declare, Loop, Tiles, Walk
+from einloom.schedule.nest import Assign, Block, Declare, Prefetch, Style, Tiles, Walk, statements_in
 
 CHAINS = 4  # independent vectors of sums that keep the multiply-add units busy while each waits for its last result
 CHAINS_FROM = 16  # entries in a fibre, from which they repay the second loop for the leftover entries
 GROUP = 8  # entries at once, at most
 GROUP_VECTORS = 64  # vectors of work in a group, at most; with more, its scalar part is too small to matter
-PANEL_BYTES = 40 << 10  # the rows that one fibre reads should fit in this much of the L1 cache, for the next to reuse
-PANEL_VECTORS = (8, 4)  # in a panel; in narrower ones, reading the sparse operand again costs more than they save
+STRIPE_BYTES = 40 << 10  # the rows that one fibre reads should fit in this much of the L1 cache, for the next to reuse
+STRIPE_VECTORS = (8, 4)  # in a stripe; in narrower ones, reading the sparse operand again costs more than they save
 PREFETCH_BYTES = 2 << 20  # in an operand, from which its rows are likely to be outside the L2 cache
 PREFETCH_VECTORS = 4  # in a row, from which the processor cannot look far enough ahead by itself
 PREFETCH_BELOW = 24  # entries in a fibre; longer fibres tend to share rows with their neighbours
@@ -32,7 +31,7 @@ def chain_count(fold: Fold, vectors: int, formula: Formula) -> int:
     return max(1, CHAINS // vectors) if simple and fibre_length(formula) >= CHAINS_FROM else 1
 
 
-def leaf_walk(level: int, body: Block, formula: Formula) -> Walk:
+def leaf_walk(level: int, body: Block, formula: Formula, ordered: bool) -> Walk:
     """Take entries in groups if `body` has arithmetic on one scalar for each, which a vector does for all of them."""
     scalars = [statement for statement in body if isinstance(statement, Assign) and statement.along is None]
     local = {statement.buffer for statement in body if isinstance(statement, Declare)}
@@ -41,44 +40,48 @@ def leaf_walk(level: int, body: Block, formula: Formula) -> Walk:
     apart = all(
         a.target.indices == own or (a.target.depth < level and (a.reduce or a.target.buffer in local)) for a in scalars
     )
-    written = [assign.target for assign in _assigns(body) if assign.target.buffer in local]
-    dots = any(not assign.target.indices for assign in _assigns(body) if assign.along)
+    assigns = [statement for statement in statements_in(body) if isinstance(statement, Assign)]
+    written = [assign.target for assign in assigns if assign.target.buffer in local]
+    dots = any(not assign.target.indices for assign in assigns if assign.along)
     vectors = sum(statement.vectors for statement in body if isinstance(statement, Tiles))
-    shapes = all(isinstance(s, Declare | Tiles) or s in scalars for s in body)
+    shapes = all(isinstance(s, Declare | Tiles | Assign | Prefetch) for s in body)
     plain = apart and shapes and not any(target.indices for target in written)
     fitting = int(fibre_length(formula) / 2 + 2 if vectors else fibre_length(formula) * 1.5)
     lanes = min(GROUP, GROUP_VECTORS // max(vectors, 1), fitting)
-    if not plain or (vectors and not dots) or lanes < 4:
+    wide = any(assign.along for assign in assigns)
+    sums_only = not wide and all(a.target.buffer in local or a.target.depth < level for a in scalars)
+    # A sum that takes its terms one by one gains from vectors only if they cost more than a product.
+    products = all(part.function == "multiply" for a in scalars for part in a.value.parts() if isinstance(part, Apply))
+    if not plain or (wide and not dots) or lanes < 4 or (ordered and sums_only and products):
         return Walk(level, (body,))
-    sums_only = not vectors and all(a.target.buffer in local or a.target.depth < level for a in scalars)
-    return Walk(level, (body,), 1 << (lanes.bit_length() - 1), overrun=sums_only)
+    return Walk(level, (body,), 1 << (lanes.bit_length() - 1), overrun=sums_only and not ordered)
 
 
-def _assigns(block: Block) -> Iterator[Assign]:
-    for statement in block:
-        if isinstance(statement, Assign):
-            yield statement
-        elif isinstance(statement, Tiles | Loop):
-            yield from _assigns(statement.body)
+def is_tileable(formula: Formula) -> bool:
+    """Whether this is a matrix times rows, each tile of whose width can be done on its own."""
+    folds = {part for part in formula.value.parts() if isinstance(part, Fold)}
+    if formula.space.levels != 2 or len(formula.loops) != 2 or len(folds) != 1:
+        return False
+    return formula.loops[1] in (fold := folds.pop()).dense and fold.index.sparse
 
 
-def panel_vectors(formula: Formula, vector_bytes: int) -> int | None:
-    """For a matrix times wide rows: the vectors in a panel of the width, done for all rows of a chunk in turn."""
-    space, folds = formula.space, [part for part in formula.value.parts() if isinstance(part, Fold)]
-    if space.levels != 2 or len(formula.loops) != 2 or len(set(folds)) != 1 or formula.loops[1] not in folds[0].dense:
+def stripe_vectors(formula: Formula, vector_bytes: int) -> int | None:
+    """For a matrix times wide rows: the vectors in a stripe of the width, done for all rows of a chunk in turn."""
+    if not is_tileable(formula):
         return None
-    if formula.loops[1].sparse or not folds[0].index.sparse:
-        return None
+    space = formula.space
     length, row_bytes = fibre_length(formula), space.extents[formula.loops[1]] * formula.target.dtype.itemsize
-    if length * row_bytes <= PANEL_BYTES or length < PREFETCH_BELOW:
+    if length * row_bytes <= STRIPE_BYTES or length < PREFETCH_BELOW:
         return None
-    vectors = next((n for n in PANEL_VECTORS if length * n * vector_bytes <= PANEL_BYTES), PANEL_VECTORS[-1])
+    vectors = next((n for n in STRIPE_VECTORS if length * n * vector_bytes <= STRIPE_BYTES), STRIPE_VECTORS[-1])
     return vectors if vectors * vector_bytes < row_bytes else None
 
 
-def is_worth_prefetching(access: Access, vectors: int, formula: Formula) -> bool:
+def is_prefetched(access: Access, vectors: int, formula: Formula, style: Style) -> bool:
     space = formula.space
     if access.buffer >= len(formula.operands) or not 0 <= access.depth == space.levels - 1 or access.indices[-1].sparse:
         return False
+    if style.prefetch is not None:
+        return style.prefetch
     nbytes = math.prod(formula.operands[access.buffer].shape) * access.dtype.itemsize
     return nbytes >= PREFETCH_BYTES and vectors >= PREFETCH_VECTORS and fibre_length(formula) < PREFETCH_BELOW

@@ -8,10 +8,10 @@ from functools import reduce
 
 from einloom.graph.nodes import identity
 from einloom.machine.host import VectorUnit
-from einloom.schedule.expressions import Access, Apply, Expr, Fold, Index
+from einloom.schedule.expressions import Access, Apply, Expr, Fold, Index, Literal
 from einloom.schedule.formula import Formula
-from einloom.schedule.leaves import chain_count, is_worth_prefetching, leaf_walk
-from einloom.schedule.nest import Assign, Block, Buffer, Declare, Loop, Nest, Prefetch, Statement, Tiles, Walk
+from einloom.schedule.leaves import chain_count, is_prefetched, leaf_walk
+from einloom.schedule.nest import Assign, Block, Buffer, Declare, Loop, Nest, Prefetch, Statement, Style, Tiles, Walk
 
 SPARE_REGISTERS = 6  # left for operands and masks while a tile of accumulators is live
 STREAM_VECTORS = 4  # in a tile of an index whose extent is not part of the code
@@ -34,17 +34,33 @@ def vector_lanes(formula: Formula, unit: VectorUnit) -> int:
     return unit.width // max(dtype.itemsize // (1 + (dtype.kind == "c")) for dtype in dtypes)
 
 
-def place(formula: Formula, unit: VectorUnit, pitches: Sequence[int], panel: int | None) -> Nest:
-    """`pitches` has the padded length of each operand's rows, or 0; `panel` is from `panel_vectors`."""
-    return _Placer(formula, unit, pitches, panel).nest()
+def accumulators(formula: Formula, unit: VectorUnit) -> int:
+    """How many vectors of sums the registers hold."""
+    complex_ = any(part.dtype.kind == "c" for part in formula.value.parts())
+    return (unit.registers - SPARE_REGISTERS) // (1 + 2 * complex_)
+
+
+def spilled_vectors(formula: Formula, unit: VectorUnit) -> int | None:
+    """The tile for a sum of rows that are weighted by dot products, if the registers cannot hold that sum.
+
+    A short one leaves room to take several entries at once, and to load and store the sum once for all of them.
+    """
+    sums = [part for part in formula.value.parts() if isinstance(part, Fold) and part.index.sparse]
+    widths = [formula.space.extents[index] for fold in sums if _has_dense_fold(fold.body) for index in fold.dense]
+    too_wide = max(widths, default=0) > accumulators(formula, unit) * vector_lanes(formula, unit)
+    return STREAM_VECTORS if too_wide else None
+
+
+def place(formula: Formula, unit: VectorUnit, pitches: Sequence[int], style: Style) -> Nest:
+    """`pitches` has the padded length of each operand's rows, or 0."""
+    return _Placer(formula, unit, pitches, style).nest()
 
 
 class _Placer:
-    def __init__(self, formula: Formula, unit: VectorUnit, pitches: Sequence[int], panel: int | None) -> None:
-        self.formula, self.space = formula, formula.space
+    def __init__(self, formula: Formula, unit: VectorUnit, pitches: Sequence[int], style: Style) -> None:
+        self.formula, self.space, self.pitches = formula, formula.space, pitches
         self.lanes = vector_lanes(formula, unit)
-        complex_ = any(part.dtype.kind == "c" for part in formula.value.parts())
-        self.budget = (unit.registers - SPARE_REGISTERS) // (1 + 2 * complex_)
+        self.style, self.budget = style, style.vectors or accumulators(formula, unit)
         # A walk's dense extents are widths, which seldom change, and knowing them keeps whole rows in registers.
         self.fixed = {i: extent for i, extent in self.space.extents.items() if self.space.levels and not i.sparse}
         accesses = {part.buffer: part for part in formula.value.parts() if isinstance(part, Access)}
@@ -52,14 +68,12 @@ class _Placer:
         self.buffers.append(self._buffer(formula.target, None))
         self.scopes = [Scope()]
         self.prefetched: set[int] = set()
-        self.panel = panel
-        self.budget = panel or self.budget
 
     def nest(self) -> Nest:
         formula = self.formula
         sparse = [index for index in formula.loops if index.sparse]
         dense = formula.loops[len(sparse) :]
-        outer, inner = (dense, ()) if self.panel else ((), dense)
+        outer, inner = (dense, ()) if self.style.tiles_outside else ((), dense)
         with self._loops(outer, formula.value), self._loops(sparse), self._loops(inner, formula.value):
             self._assign(formula.target, self._value(formula.value), formula.reduce)
         return Nest(
@@ -70,6 +84,7 @@ class _Placer:
             root=formula.loops[0] if formula.loops else None,
             fixed=tuple(self.fixed.items()),
             variable=tuple(index for index in self.space.extents if index not in self.fixed),
+            ordered=self.style.ordered,
         )
 
     def _buffer(self, access: Access, pitch: int | None) -> Buffer:
@@ -78,6 +93,13 @@ class _Placer:
 
     def _value(self, expr: Expr) -> Expr:
         """`expr` without Fold, after adding the statements that compute its parts to the open scopes."""
+        placed = self._placed(expr)
+        if self.style.ordered and isinstance(expr, Fold) and expr.index.sparse and expr.dtype.kind in "fc":
+            # A sum that underflows may be -0, which a layout's padding would turn into 0.
+            return Apply("add", (placed, Literal(0, expr.dtype)), expr.dtype) if expr.reduce == "add" else placed
+        return placed
+
+    def _placed(self, expr: Expr) -> Expr:
         anchor = self._anchor(expr)
         for scope in self.scopes[anchor:]:
             if expr in scope.known:
@@ -149,7 +171,8 @@ class _Placer:
             with self._loops([fold.index], fold if vector else None):
                 self._assign(total, self._value(fold.body), fold.reduce)
             return total
-        chains = chain_count(fold, self._tile(total.indices[0])[1], self.formula) if total.indices else 1
+        free = total.indices and not self.style.ordered
+        chains = chain_count(fold, self._tile(total.indices[0])[1], self.formula) if free else 1
         totals = [total, *(self._temporary(fold, [], start) for _ in range(chains - 1))]
         bodies = []
         for chain in totals:
@@ -163,7 +186,7 @@ class _Placer:
 
     def _walk(self, level: int, bodies: list[Block]) -> Walk:
         plain = len(bodies) > 1 or level < self.space.levels - 1
-        return Walk(level, tuple(bodies)) if plain else leaf_walk(level, bodies[0], self.formula)
+        return Walk(level, tuple(bodies)) if plain else leaf_walk(level, bodies[0], self.formula, self.style.ordered)
 
     def _temporary(self, expr: Expr, indices: list[Index], fill: float | None = None) -> Access:
         shape = [self.fixed[index] for index in indices]
@@ -180,9 +203,9 @@ class _Placer:
         along = self._open_vector(target) or self._open_vector(value)
         for access in (part for part in value.parts() if isinstance(part, Access) and part.indices[-1:] == (along,)):
             vectors = self._tile(access.indices[-1])[1]
-            if access.buffer not in self.prefetched and is_worth_prefetching(access, vectors, self.formula):
+            if access.buffer not in self.prefetched and is_prefetched(access, vectors, self.formula, self.style):
                 self.prefetched.add(access.buffer)
-                self.scopes[-1].statements.append(Prefetch(access))
+                self.scopes[-1].statements.append(Prefetch(access, bool(self.pitches[access.buffer])))
         self.scopes[-1].statements.append(Assign(target, value, operation, along))
 
     @contextmanager

@@ -1,4 +1,4 @@
-"""A product of two sparse tensors as a batch of matrix products, for SpGEMM."""
+"""A product of two sparse tensors as a batch of matrix products, for SpGEMM. A third, if there is one, masks it."""
 
 from typing import NamedTuple
 
@@ -8,13 +8,11 @@ from einloom.graph.nodes import Indices, Node
 class MatrixModes(NamedTuple):
     """Indices that are in neither operand or summed in only one have extent 1 and are not listed by role."""
 
-    first: int  # the operand on the left
     batch: Indices  # indices in both operands and the output
     rows: Indices  # in the left operand and the output
     inner: Indices  # in both operands only
     columns: Indices  # in the right operand and the output
-    left: Indices  # the left operand's modes, in the order in which the product wants them
-    right: Indices
+    operands: tuple[tuple[int, Indices], ...]  # left, right and mask: which it is, and its modes in the order wanted
     output: Indices  # the output's modes, in the order in which the product makes them
 
 
@@ -31,5 +29,6 @@ def matrix_modes(node: Node) -> MatrixModes:
     def modes(wanted: Indices, indices: Indices) -> Indices:
         return tuple(map(indices.index, dict.fromkeys(wanted + indices)))
 
-    left, right = modes(kept + inner, a), modes(batch + inner + columns, b)
-    return MatrixModes(first, batch, rows, inner, columns, left, right, modes(kept + columns, node.output))
+    wanted = {first: kept + inner, 1 - first: batch + inner + columns, 2: kept + columns}
+    operands = tuple((n, modes(order, node.inputs[n])) for n, order in wanted.items() if n < len(node.inputs))
+    return MatrixModes(batch, rows, inner, columns, operands, modes(kept + columns, node.output))

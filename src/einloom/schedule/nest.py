@@ -1,5 +1,6 @@
 """A loop nest, as the back ends print it. It holds no size that varies between calls, so equal nests share a kernel."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -16,6 +17,15 @@ class Buffer(NamedTuple):
     shape: tuple[int | Index, ...]
     lanes: int = 0  # for a temporary: its last mode is padded to vectors of this many lanes, so it needs no masks
     tiled: bool = False  # the last mode holds the current tile of its index, not all of it
+
+
+class Style(NamedTuple):
+    """The choices that a formula leaves to its nest."""
+
+    ordered: bool = False  # every sum is one chain in the order of its index, so that any layout gives the same bits
+    vectors: int | None = None  # in a tile, at most; by default what the registers hold
+    tiles_outside: bool = False  # the loop over tiles of the width goes around the walk
+    prefetch: bool | None = None  # by default where an estimate says so
 
 
 @dataclass(frozen=True)
@@ -51,6 +61,7 @@ class Prefetch:
     """Ask for the current tile of the row that `access` will read a few entries from now."""
 
     access: Access
+    packed: bool  # the row starts on a cache line, so its last vector does not straddle two
 
 
 @dataclass(frozen=True)
@@ -73,6 +84,20 @@ Statement = Declare | Assign | Prefetch | Walk | Loop | Tiles
 Block = tuple[Statement, ...]
 
 
+def statements_in(block: Block) -> Iterator[Statement]:
+    for statement in block:
+        yield statement
+        if isinstance(statement, Walk | Loop | Tiles):
+            yield from statements_in(statement.bodies[0] if isinstance(statement, Walk) else statement.body)
+
+
+def sums_of(walk: Walk) -> list[Assign]:
+    """The reductions in a walk whose targets outlive one of its nodes."""
+    inside = list(statements_in(walk.bodies[0]))
+    local = {statement.buffer for statement in inside if isinstance(statement, Declare)}
+    return [s for s in inside if isinstance(s, Assign) and s.target.depth < walk.level and s.target.buffer not in local]
+
+
 @dataclass(frozen=True)
 class Nest:
     """Buffers are the operands, then the output, then temporaries. The loop over `root` is cut into chunks."""
@@ -84,6 +109,7 @@ class Nest:
     root: Index | None
     fixed: tuple[tuple[Index, int], ...]  # extents that are part of the code
     variable: tuple[Index, ...]  # indices whose extents are arguments
+    ordered: bool  # see `Style`
 
     @cached_property
     def _hash(self) -> int:

@@ -1,6 +1,7 @@
 """From one rank's graph to its steps, and the memory that they need."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 
 from einloom.graph.indexing import Reshape
@@ -17,7 +18,8 @@ from einloom.schedule.steps import Kernel, Schedule, Step
 SORT_BYTES = 40  # for each entry while a layout is built: its key, its old position and a column in two orders
 
 
-def schedule(graph: Graph, unit: VectorUnit, threads: int) -> Schedule:
+def schedule(graph: Graph, unit: VectorUnit, threads: int, adapt: bool = True) -> Schedule:
+    """Without `adapt`, kernels build no layout beyond those that `peak_bytes` counts."""
     graph, patterns = align_patterns(graph)
     moves = {node.operation.number: node for node in graph.nodes if isinstance(node.operation, Move)}
     nodes = Graph((*(moves[number] for number in sorted(moves)), *graph.outputs)).nodes
@@ -26,7 +28,7 @@ def schedule(graph: Graph, unit: VectorUnit, threads: int) -> Schedule:
     steps: list[Step] = []
     layouts: set[tuple[Node, Indices]] = set()
     for node, group in fuse(nodes, graph.outputs, patterns).items():
-        kernel = None if group is None else plan_kernel(group, patterns, memory, unit)
+        kernel = None if group is None else plan_kernel(group, patterns, memory, unit, adapt)
         if kernel is not None and not node.sparse:
             memory[node] = kernel.output_modes
         if product := plan_product(node, memory) if is_matrix_product(node) else None:
@@ -56,11 +58,11 @@ def schedule(graph: Graph, unit: VectorUnit, threads: int) -> Schedule:
 
 def _layouts(node: Node, kernel: Kernel | None) -> set[tuple[Node, Indices]]:
     """The sparse tensors that a step needs with their modes in another order."""
+    wanted: Iterable[tuple[Node, Indices]]
     if kernel is not None:
         wanted = zip(kernel.reads, [*(packing.axes for packing in kernel.packings), kernel.order or ()])
     elif isinstance(node.operation, Contract) and not is_matrix_product(node):
-        modes = matrix_modes(node)
-        wanted = zip((node.operands[modes.first], node.operands[1 - modes.first]), (modes.left, modes.right))
+        wanted = ((node.operands[number], order) for number, order in matrix_modes(node).operands)
     else:
         return set()
     return {(tensor, axes) for tensor, axes in wanted if tensor.sparse and axes != tensor.output}

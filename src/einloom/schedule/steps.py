@@ -6,6 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from einloom.graph.nodes import Indices, Node
+from einloom.machine.host import VectorUnit
+from einloom.schedule.formula import Formula
+from einloom.schedule.jobs import Job
 from einloom.schedule.nest import Nest
 from einloom.schedule.products import Product
 
@@ -37,6 +40,10 @@ class Kernel:
     flops: float
     members: tuple[Node, ...]  # the nodes that it computes, producers first
     reads: tuple[Node, ...]  # the nest's operands, then the walked tensor if there is one
+    formula: Formula
+    unit: VectorUnit
+    job: Job | None  # if it can walk panels too
+    whole_rows: bool = False  # no row is split among threads, however long
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
 from einloom.machine.memory import require_memory
-from einloom.storage.keys import linear_keys, run_starts, stable_order
+from einloom.storage.keys import run_starts
 from einloom.storage.levels import Compressed, Dense, Level, index_type, root_level
+from einloom.storage.sorting import lexical_order, take, transpose
 
 # Coordinates per entry. Up to here a Dense root costs about as much as the entries do, and saves a look-up per row.
 DENSE_ROOT_RATIO = 4
@@ -19,7 +21,7 @@ class Pattern:
     Only a Dense root has nodes without entries below them.
     """
 
-    __slots__ = ("_layouts", "arrays", "formats", "levels", "shape")
+    __slots__ = ("_layouts", "arrays", "formats", "levels", "shape", "usage")
 
     def __init__(self, shape: tuple[int, ...], levels: tuple[Level, ...]) -> None:
         self.shape = shape
@@ -27,6 +29,7 @@ class Pattern:
         self.formats = tuple([level.format for level in levels])
         self.arrays = [array for level in levels for array in level.arrays]
         self._layouts: dict = {}
+        self.usage: Any = None  # what a back end has learnt and built for the kernels that walk it
 
     @classmethod
     def from_sorted(cls, columns: Iterable[np.ndarray], shape: tuple[int, ...], nnz: int) -> "Pattern":
@@ -77,11 +80,15 @@ class Pattern:
         """The pattern with its modes in `order`, and where each of its entries lies in this one. Cached."""
         if order not in self._layouts:
             shape, nnz = tuple(self.shape[mode] for mode in order), self.nnz
-            # Modes at the end that are still in increasing order need no sorting, since the sort is stable.
-            keyed = next(n for n in range(len(order)) if list(order[n:]) == sorted(order[n:]))
-            source = stable_order(*linear_keys(map(self.column, order[:keyed]), shape, nnz))
-            pattern = Pattern.from_sorted((self.column(mode)[source] for mode in order), shape, nnz)
-            self._layouts[order] = pattern, source.astype(index_type(nnz))
+            if len(shape) == 2 and max(shape) <= DENSE_ROOT_RATIO * nnz:
+                pointers, rows, source = transpose(*self.csr(), shape[0])
+                pattern = Pattern(shape, (Dense(shape[0]), Compressed(pointers, rows)))
+            else:
+                # Modes at the end that are still in increasing order need no sorting, since the sort is stable.
+                keyed = next(n for n in range(len(order)) if list(order[n:]) == sorted(order[n:]))
+                source = lexical_order([self.column(mode) for mode in order[:keyed]], shape[:keyed], nnz)
+                pattern = Pattern.from_sorted((take(self.column(mode), source) for mode in order), shape, nnz)
+            self._layouts[order] = pattern, source
         return self._layouts[order]
 
     def with_root(self, dense: bool) -> "Pattern":

@@ -5,21 +5,30 @@ from collections.abc import Sequence
 import numpy as np
 
 from einloom.machine.memory import require_memory
+from einloom.native import arithmetic
+from einloom.native.arrays import Array, lane_mask
+from einloom.native.builder import WORD, Code, Value
+from einloom.native.chunks import split_work
+from einloom.native.routine import FAILED, Chunk, generated
 from einloom.storage.keys import linear_keys, run_starts, stable_order
 from einloom.storage.levels import Compressed, Dense
 from einloom.storage.pattern import Pattern
+from einloom.storage.sorting import take
+
+CHECK_SECONDS = 0.3e-9  # for an entry of a CSR matrix, on an AMD Zen 5
 
 
 class Stored:
     """`values` in the order of `pattern`. Immutable."""
 
-    __slots__ = ("_layouts", "pattern", "values")
+    __slots__ = ("_layouts", "pattern", "spread", "values")
     borrowed = False
 
     def __init__(self, pattern: Pattern, values: np.ndarray) -> None:
         self.pattern = pattern
         self.values = values
         self._layouts: dict[tuple[int, ...], Stored] = {}
+        self.spread: dict = {}  # the values in the order of each layout in panels
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -39,7 +48,7 @@ class Stored:
         if order not in self._layouts:
             own = self.checked()
             pattern, source = own.pattern.transposed(order)
-            self._layouts[order] = Stored(pattern, own.values[source])
+            self._layouts[order] = Stored(pattern, take(own.values, source))
         return self._layouts[order]
 
     def to_dense(self) -> np.ndarray:
@@ -70,20 +79,41 @@ class Borrowed(Stored):
         if self._checked is None:
             pattern = self.pattern.copy()
             pointers, columns = pattern.arrays
-            check_pointers(pointers, len(columns), self.name)
-            check_coordinates(columns, self.shape[1], self.name)
-            increasing = np.ones(len(columns) + 1, bool)
-            np.greater(columns[1:], columns[:-1], out=increasing[1:-1])
-            increasing[pointers] = True
-            if increasing.all():
-                self._checked = Stored(pattern, self.values)
-            else:
+            if _disorder(split_work(len(columns) * CHECK_SECONDS), pointers, columns, self.shape[1]):
+                check_pointers(pointers, len(columns), self.name)
+                check_coordinates(columns, self.shape[1], self.name)
                 self._checked = from_coordinates(pattern.columns(), self.values, self.shape)
+            else:
+                self._checked = Stored(pattern, self.values)
         return self._checked
 
     def vouch_for(self, copy: Pattern) -> None:
         """Take note of a copy of the pattern that a kernel has found to be in range and in order."""
         self._checked = Stored(copy, self.values)
+
+
+@generated
+def _disorder(code: Code, chunk: Chunk, pointers: Array, columns: Array, width: Value) -> None:
+    """Fails unless the pointers rise from 0 to the number of entries, and each row's columns rise within the width."""
+    rows, lanes = pointers.length - 1, 16
+    first, last = chunk.by_work(rows, pointers.index)
+    start, stop = pointers.index(first), pointers.index(last)
+    ends_wrong = pointers[0].differs(0) | pointers.index(rows).differs(columns.length)
+    code.return_if(ends_wrong | (start < 0) | (stop > columns.length), FAILED)
+    falls = code.variable(0)  # from one column to the next, less those from one row to the next
+    with code.loop(first, last) as row:
+        begin, end = pointers.index(row), pointers.index(row + 1)
+        code.return_if((begin > end) | (end > stop), FAILED)
+        with code.if_(begin < end):
+            code.return_if((columns[begin] < 0) | (columns.index(end - 1) >= width), FAILED)
+            falls.add(-((begin > start) & (columns[begin] <= columns[(begin - 1).greatest(start)])).to(WORD))
+    counts = code.variable(code.vector([0] * lanes))
+    with code.loop(start + 1, stop, lanes) as entry:
+        before, after = (columns.load(entry - back, lanes, stop - entry) for back in (1, 0))
+        counts.add(
+            arithmetic.apply("less_equal", after, before).to(WORD) & lane_mask(code, lanes, stop - entry).to(WORD)
+        )
+    code.return_if((arithmetic.across_lanes("add", [counts.get()]).lane(0) + falls.get()).differs(0), FAILED)
 
 
 def from_coordinates(

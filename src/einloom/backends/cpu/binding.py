@@ -9,7 +9,7 @@ import numpy as np
 from einloom.backends.cpu.blas import THREADED_FROM, blas_threads, matrix_product
 from einloom.backends.cpu.merge import merge
 from einloom.backends.cpu.runner import KernelRunner
-from einloom.backends.cpu.spgemm import sparse_product
+from einloom.backends.cpu.spgemm.tensors import sparse_product
 from einloom.graph.nodes import Contract, Indices, Map, Node, Opaque, Tensor
 from einloom.machine.memory import require_memory
 from einloom.schedule.patterns import Merge

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from einloom.backends.cpu.buffers import allocator
 from einloom.graph.nodes import Contract, Indices, Node
 from einloom.machine.host import get_num_threads
+from einloom.native.buffers import allocator
 from einloom.schedule.products import Product
 
 THREADED_FROM = 1e5  # flops. BLAS runs smaller products on one thread whatever its setting, so that is left alone.

@@ -1,27 +1,34 @@
-"""Printing a loop nest as explicit-vector LLVM IR."""
+"""Printing a loop nest as explicit-vector LLVM IR.
+
+A statement runs for several places at once where the layout offers them. Scalars of one pack of places are then the
+lanes of a vector, loops are shared, and what two places both read is loaded once.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from itertools import product
 from typing import Any
 
-from einloom.backends.cpu import arithmetic
-from einloom.backends.cpu.arithmetic import Number
-from einloom.backends.cpu.arrays import Active, Array, lane_mask
-from einloom.backends.cpu.builder import Value
-from einloom.backends.cpu.frame import Frame, Piece
+from einloom.backends.cpu.frame import Frame, Pack, Piece, Place, Run, is_shared, lane_of, pack_lanes
 from einloom.backends.cpu.levels import Checks, CompressedLevel
-from einloom.backends.cpu.routine import share
 from einloom.graph.nodes import identity
-from einloom.schedule.expressions import COORDINATE, POSITION, Access, Expr, Index
-from einloom.schedule.nest import Assign, Block, Declare, Loop, Nest, Prefetch, Tiles, Walk
+from einloom.machine.host import CACHE_LINE
+from einloom.native import arithmetic
+from einloom.native.arithmetic import Number
+from einloom.native.arrays import Active, Array, lane_mask
+from einloom.native.builder import Value
+from einloom.native.routine import UNFINISHED
+from einloom.schedule.expressions import COORDINATE, POSITION, Access, Apply, Expr, Index, Literal
+from einloom.schedule.nest import Assign, Block, Declare, Loop, Nest, Prefetch, Tiles, Walk, sums_of
 
 SLICE_WEIGHT = 2  # entries that cost as much as visiting one more node of the root, when balancing chunks
+KEPT_VECTORS = 16  # that dot products have read, and registers can hold for a later statement
 PREFETCH_DISTANCE = 16  # entries ahead; 8 did as well on the tuning set, and less than that worse
 
 
 def generator(nest: Nest, formats: Sequence[str], checks: Checks) -> Callable:
     """What `Routine` takes, for a walk over levels of these `formats`."""
-    return lambda *parameters: _Emitter(Frame(nest, formats, checks, *parameters)).block(nest.body)
+    return lambda *parameters: Emitter(Frame(nest, formats, checks, *parameters)).kernel()
 
 
 class _Sum:
@@ -39,78 +46,135 @@ class _Sum:
         total = arithmetic.accumulate(self.reduce, before := chain.load(0, lanes, lanes), value)
         if not isinstance(active, int) or active < lanes:
             # The count goes through an argument: LLVM turns a choice by a constant mask into far slower shuffles.
-            mask = lane_mask(
-                self.frame.code, lanes, self.frame.chunks >> 62 | active if isinstance(active, int) else active
-            )
-            total = arithmetic.apply("where", mask, total, before)
+            count = self.frame.chunk.chunks >> 62 | active if isinstance(active, int) else active
+            total = arithmetic.apply("where", lane_mask(self.frame.code, lanes, count), total, before)
         chain.store(0, total, lanes, lanes)
 
     def vector(self) -> Number:
         return reduce(partial(arithmetic.apply, self.reduce), (c.load(0, self.lanes, self.lanes) for c in self.chains))
 
-    def total(self) -> Number:
-        return arithmetic.each(lambda part: part.lane(0), arithmetic.across_lanes(self.reduce, [self.vector()]))
 
-
-class _Emitter:
+class Emitter:
     def __init__(self, frame: Frame) -> None:
         self.frame, self.code = frame, frame.code
-        self.sums: dict[Assign, _Sum] = {}
+        self.dots: dict[Assign, list[_Sum]] = {}  # sums over a dense index, one for each place
+        self.running: dict[Assign, _Sum] = {}  # sums over the entries of a pack
+        self.active: Active = 0  # entries of that pack that belong to the fibre
 
-    def block(self, statements: Block) -> None:
+    def kernel(self) -> None:
+        self.block(self.frame.nest.body, [[self.frame.top]])
+        self.code.return_(self.frame.status.get())
+
+    def block(self, statements: Block, packs: Sequence[Pack]) -> None:
+        places = [place for pack in packs for place in pack]
         for statement in statements:
-            if isinstance(statement, Assign):
-                self.assign(statement)
+            if isinstance(statement, Assign) and statement.along:
+                self.assign_vectors(statement, statement.along, places)
+            elif isinstance(statement, Assign):
+                for pack in packs:
+                    self.update(
+                        statement, self.evaluate(statement.value, partial(self.frame.read_pack, pack=pack), {}), pack
+                    )
             elif isinstance(statement, Declare):
-                self.frame.declare(statement.buffer, statement.fill)
+                for pack in packs:
+                    self.frame.declare(statement.buffer, statement.fill, pack)
             elif isinstance(statement, Walk):
-                self.walk(statement)
+                self.walk(statement, *packs)
             elif isinstance(statement, Tiles):
-                for assign, sum_ in self.cover(statement).items():
-                    self.frame.update(assign.target, assign.reduce, sum_.total())
+                self.tiles(statement, packs)
             elif isinstance(statement, Prefetch):
-                self.prefetch(statement)
+                self.prefetch(statement, places)
             else:
-                self.loop(statement)
+                self.loop(statement, packs)
 
-    def assign(self, assign: Assign) -> None:
-        known: dict[Expr, Number] = {}
-        for piece in self.frame.tiles[assign.along] if assign.along else [None]:
-            known = {expr: number for expr, number in known.items() if assign.along not in expr.dense}
-            value = self.frame.evaluate(assign.value, partial(self.frame.read, piece=piece), known)
-            if piece and assign in self.sums:
-                self.sums[assign].add(value, piece.active, piece.number)
-            else:
-                self.frame.update(assign.target, assign.reduce, value, piece)
+    def evaluate(self, expr: Expr, read: Callable[[Expr], Number], known: dict) -> Number:
+        """`known` has the functions that were applied before, to the very same numbers."""
+        if isinstance(expr, Literal):
+            return arithmetic.literal(self.code, expr.value, expr.dtype)
+        if not isinstance(expr, Apply):
+            return read(expr)
+        values = tuple(self.evaluate(argument, read, known) for argument in expr.arguments)
+        if (key := (expr.function, expr.dtype, values)) not in known:
+            is_cast = expr.function == "cast"
+            known[key] = (
+                arithmetic.convert(values[0], expr.dtype) if is_cast else arithmetic.apply(expr.function, *values)
+            )
+        return known[key]
 
-    def loop(self, loop: Loop) -> None:
-        with self.code.loop(*self.span(loop.index, 1)) as value, self.frame.binding({loop.index: value}):
-            self.block(loop.body)
+    def accumulate(self, assign: Assign, total: Number, term: Number, narrow: bool = True) -> Number:
+        """One chain of scalars or single vectors waits for each sum, and a plain sum comes sooner than a fused one."""
+        assert assign.reduce
+        return (arithmetic.apply if narrow and self.frame.nest.ordered else arithmetic.accumulate)(
+            assign.reduce, total, term
+        )
+
+    def update(self, assign: Assign, value: Number, pack: Pack) -> None:
+        """Assign a scalar for each place."""
+        frame, target = self.frame, assign.target
+        if assign in self.running:
+            self.running[assign].add(value, self.active)
+        elif len(pack) > 1 and is_shared(target, pack):
+            for lane, place in enumerate(pack):
+                self.update(assign, lane_of(value, lane), [place])
+        else:
+            total = self.accumulate(assign, frame.read_pack(target, pack), value) if assign.reduce else value
+            frame.write_pack(target, total, pack)
+
+    def assign_vectors(self, assign: Assign, along: Index, places: Sequence[Place]) -> None:
+        frame, target, pieces, known = self.frame, assign.target, self.frame.tiles[along], dict[tuple, Number]()
+
+        def value_at(place: Place, piece: Piece) -> Number:
+            def read(leaf: Expr) -> Number:
+                spot = place.spot(leaf) if isinstance(leaf, Access) else id(place)
+                if (key := (leaf, spot, along in leaf.dense and piece.number + 1)) not in known:
+                    known[key] = frame.read(leaf, place, piece)
+                return known[key]
+
+            return self.evaluate(assign.value, read, known)
+
+        if assign in self.dots:
+            for piece, (place, dot) in product(pieces, zip(places, self.dots[assign])):
+                dot.add(value_at(place, piece), piece.active, piece.number)
+            return
+        by_target: dict[tuple, list[Place]] = {}
+        for place in places:
+            by_target.setdefault(place.spot(target), []).append(place)
+        # What the inner of these two loops reads stays in registers, so that is the shorter one.
+        work = list(product(pieces, by_target.values()))
+        if len(pieces) < len(by_target) == len(places):
+            work = [(piece, group) for group in by_target.values() for piece in pieces]
+        narrow = along in dict(frame.nest.fixed) and frame.extents[along] <= pieces[0].lanes
+        for piece, group in work:
+            total = frame.read(target, group[0], piece) if assign.reduce else value_at(group[-1], piece)
+            for place in group if assign.reduce else ():
+                total = self.accumulate(assign, total, value_at(place, piece), narrow)
+            frame.write(target, total, group[0], piece)
+
+    def loop(self, loop: Loop, packs: Sequence[Pack]) -> None:
+        with self.code.loop(*self.span(loop.index, 1)) as value, self.frame.binding(loop.index, value):
+            self.block(loop.body, packs)
 
     def span(self, index: Index, step: int) -> tuple[Any, Any]:
         """The range of a dense index. For the root, that is this chunk's share, cut at multiples of `step`."""
         frame, extent = self.frame, self.frame.extents[index]
         if index != frame.nest.root:
             return 0, extent
-        start, stop = (share((extent + (step - 1)) // step, frame.chunk + n, frame.chunks) * step for n in (0, 1))
-        return start, stop.least(extent)
+        start, stop = frame.chunk.evenly((extent + (step - 1)) // step)
+        return start * step, (stop * step).least(extent)
 
-    def cover(self, tiles: Tiles) -> dict[Assign, _Sum]:
-        """Whole tiles and then the rest: as one shorter tile if the extent is known, else a masked vector at a time.
-
-        Returns the sums over the index, still in their lanes.
-        """
-        index, lanes, width = tiles.index, tiles.lanes, tiles.lanes * tiles.vectors
+    def tiles(self, tiles: Tiles, packs: Sequence[Pack]) -> None:
+        """Whole tiles and then the rest: as one shorter tile if the extent is known, else a masked vector at a time."""
+        frame, index, lanes, width = self.frame, tiles.index, tiles.lanes, tiles.lanes * tiles.vectors
         start, stop = self.span(index, width)
+        places = sum(map(len, packs))
         chains = -(-tiles.vectors // 4) if isinstance(stop, int) and stop <= width else min(tiles.vectors, 4)
+        chains = 1 if frame.nest.ordered else -(-chains // places)
         summed = [s for s in tiles.body if isinstance(s, Assign) and s.along == index and index not in s.target.indices]
-        self.sums |= (sums := {assign: _Sum(self.frame, assign, lanes, chains) for assign in summed})
+        self.dots |= {assign: [_Sum(frame, assign, lanes, chains) for _ in range(places)] for assign in summed}
 
         def tile(first: Any, actives: Sequence[Active]) -> None:
-            with self.frame.binding(
-                {index: first}, [Piece(index, n, lanes, active) for n, active in enumerate(actives)]
-            ):
-                self.block(tiles.body)
+            with frame.binding(index, first, [Piece(index, n, lanes, active) for n, active in enumerate(actives)]):
+                self.block(tiles.body, packs)
 
         rest = stop - (stop - start) % width
         if isinstance(rest, int) and rest == width:
@@ -123,125 +187,97 @@ class _Emitter:
                 tile(first, [stop - first])
         elif rest < stop:
             tile(rest, [min(lanes, stop - at) for at in range(rest, stop, lanes)])
-        return sums
+        for assign in summed:
+            self.finish(assign, self.dots.pop(assign), packs)
+        if summed and places * tiles.vectors > KEPT_VECTORS:
+            self.code.forget_loads()
 
-    def walk(self, walk: Walk) -> None:
-        frame, turns = self.frame, len(walk.bodies)
-        start, stop = frame.levels[walk.level].fibre(frame.bound[Index(POSITION, walk.level - 1)])
+    def finish(self, assign: Assign, sums: list[_Sum], packs: Sequence[Pack]) -> None:
+        """Reduce each place's sum across its lanes, all in one network of shuffles."""
+        size, lanes, vectors = len(packs[0]), pack_lanes(packs[0]), [own.vector() for own in sums]
+        padded = [vectors[number * size + min(lane, size - 1)] for number in range(len(packs)) for lane in range(lanes)]
+        while packs:  # as many at once as make a power of two
+            count = 1 << (len(packs).bit_length() - 1)
+            totals = arithmetic.across_lanes(sums[0].reduce, padded[: count * lanes])
+            for number, pack in enumerate(packs[:count]):
+                own = arithmetic.each(partial(Value.shuffle, picks=range(number * lanes, (number + 1) * lanes)), totals)
+                self.update(assign, own if lanes > 1 else lane_of(own, 0), pack)
+            packs, padded = packs[count:], padded[count * lanes :]
+
+    def node(self, place: Place, level: int, position: Value) -> Place:
+        """Its coordinate is checked here."""
+        coordinate = self.frame.levels[level].coordinate(position)
+        return place.below({Index(POSITION, level): position, Index(COORDINATE, level): coordinate})
+
+    def walk(self, walk: Walk, pack: Pack) -> None:
+        frame, turns, (place,) = self.frame, len(walk.bodies), pack
+        start, stop = frame.levels[walk.level].fibre(place.nodes[Index(POSITION, walk.level - 1)])
         if walk.level == 0:
-            start, stop = (self.chunk_boundary(frame.chunk + n, stop) for n in (0, 1))
+            start, stop = frame.chunk.by_work(stop, self.work_before)
         if walk.lanes:
-            start = self.walk_groups(walk, start, stop)
+            start = self.walk_packs(walk, place, start, stop)
         elif turns > 1:
             leftover = stop - (stop - start) % turns
             with self.code.loop(start, leftover, turns) as position:
                 for turn, body in enumerate(walk.bodies):
-                    with frame.binding(frame.node(walk.level, position + turn)):
-                        self.block(body)
+                    self.block(body, [[self.node(place, walk.level, position + turn)]])
             start = leftover
-        with self.code.loop(start, stop) as position, frame.binding(frame.node(walk.level, position)):
-            self.block(walk.bodies[0])
+        with self.code.loop(start, stop) as position, self.code.escapable() as skip:
+            if walk.level == 0 and frame.nest.levels == 2:
+                entries = frame.levels[1].first_child(position + 1) - frame.levels[1].first_child(position)
+                with self.code.if_(entries > frame.longest, rare=True):
+                    frame.status.set(UNFINISHED)
+                    skip()
+            self.block(walk.bodies[0], [[self.node(place, walk.level, position)]])
 
-    def walk_groups(self, walk: Walk, start: Value, stop: Value) -> Value:
+    def work_before(self, root: Value) -> Value:
+        position = root
+        for level in self.frame.levels[1:]:
+            position = level.first_child(position)
+        return position + root * SLICE_WEIGHT
+
+    def walk_packs(self, walk: Walk, place: Place, start: Value, stop: Value) -> Value:
         """Visit entries `walk.lanes` at a time, and return the position of the first that is left over."""
-        frame, (body,), lanes = self.frame, walk.bodies, walk.lanes
-        local = {statement.buffer for statement in body if isinstance(statement, Declare)}
-        outer = [
-            s for s in body if isinstance(s, Assign) and s.target.depth < walk.level and s.target.buffer not in local
-        ]
-        sums = {assign: _Sum(frame, assign, lanes) for assign in outer}
+        frame, lanes, first = self.frame, walk.lanes, self.code.variable(start)
+        scalars = [] if frame.nest.ordered else [assign for assign in sums_of(walk) if not assign.along]
+        self.running = {assign: _Sum(frame, assign, lanes) for assign in scalars}
+
+        def visit(active: Active) -> None:
+            self.active, position = active, first.get()
+            self.block(walk.bodies[0], [Run(self.node(place, walk.level, position + lane) for lane in range(lanes))])
+            first.add(lanes)
+
         # Entries of the next fibres are as valid as this one's, and reading them saves a loop whose length is hard to
         # predict. They would fail the check for order, though.
         overrun = (
             walk.overrun and frame.checks is not Checks.CANONICAL and isinstance(frame.levels[-1], CompressedLevel)
         )
-        first = self.code.variable(start)
         with self.code.while_(lambda: first.get() + (lanes - 1 + overrun) < stop):
-            self.group(walk, first.get(), lanes, sums)
-            first.add(lanes)
+            visit(lanes)
         if overrun:
             with self.code.if_(first.get() < stop.least(frame.entries - (lanes - 1))):
-                self.group(walk, first.get(), stop - first.get(), sums)
-                first.add(lanes)
-        for assign, sum_ in sums.items():
-            frame.update(assign.target, assign.reduce, sum_.total())
+                visit(stop - first.get())
+        running, self.running = self.running, {}
+        for assign, total in running.items():
+            self.finish(assign, [total], [[place]])
         return first.get()
 
-    def group(self, walk: Walk, first: Value, active: Active, sums: dict[Assign, _Sum]) -> None:
-        """Scalars become vectors with a lane for each entry. Loops run for each entry in turn, and see its lane."""
-        frame, lanes, along = self.frame, walk.lanes, Index(POSITION, walk.level)
-        nodes, piece = [frame.node(walk.level, first + lane) for lane in range(lanes)], Piece(along, 0, lanes, lanes)
-        local: dict[int, Array] = {}
+    def ahead(self, place: Place, vectors: int) -> Value | None:
+        """The coordinate some entries on. It is not checked, which is harmless: a prefetch cannot fault."""
+        frame, level = self.frame, self.frame.levels[-1]
+        position = (place.nodes[Index(POSITION, frame.nest.levels - 1)] + PREFETCH_DISTANCE).least(frame.entries - 1)
+        return level.coordinates.index(position) if isinstance(level, CompressedLevel) else None
 
-        def each_entry(work: Callable[[], Any]) -> list:
-            results = []
-            for lane, node in enumerate(nodes):
-                frame.arrays |= {buffer: array.from_(lane) for buffer, array in local.items()}
-                with frame.binding(node):
-                    results.append(work())
-            return results
-
-        def read(access: Access) -> Number:
-            if access.buffer in local:
-                return local[access.buffer].load(0, lanes, lanes)
-            if access.depth < walk.level or along in access.indices:
-                return frame.read(access, piece)
-            return arithmetic.each(self.code.pack, *each_entry(lambda: frame.read(access)))
-
-        def update(assign: Assign, value: Number) -> None:
-            if assign in sums:
-                sums[assign].add(value, active)
-            elif assign.target.buffer in local:
-                total = arithmetic.accumulate(assign.reduce, read(assign.target), value) if assign.reduce else value
-                local[assign.target.buffer].store(0, total, lanes, lanes)
-            else:
-                frame.update(assign.target, assign.reduce, value, piece)
-
-        with frame.binding({along: first}):
-            for statement in walk.bodies[0]:
-                if isinstance(statement, Declare):
-                    local[statement.buffer] = Array.on_stack(
-                        self.code, lanes, frame.nest.buffers[statement.buffer].dtype
-                    )
-                    local[statement.buffer].fill(statement.fill or 0, lanes, lanes)
-                elif isinstance(statement, Assign):
-                    update(statement, frame.evaluate(statement.value, read, {}))
-                else:
-                    assert isinstance(statement, Tiles)
-                    dots = each_entry(partial(self.cover, statement))
-                    for assign, sum_ in dots[0].items():
-                        update(assign, arithmetic.across_lanes(sum_.reduce, [own[assign].vector() for own in dots]))
-
-    def chunk_boundary(self, chunk: Value, roots: Value) -> Value:
-        """The first root of `chunk`, by bisection on the work before each root.
-
-        Boundaries never decrease with `chunk`, even over pointers that do, so each root is in exactly one chunk.
-        """
-
-        def work_before(root: Value) -> Value:
-            position = root
-            for level in self.frame.levels[1:]:
-                position = level.first_child(position)
-            return position + root * SLICE_WEIGHT
-
-        code, chunks = self.code, self.frame.chunks
-        low, high = (
-            code.variable(code.select(chunk < chunks, 0, roots)),
-            code.variable(code.select(chunk > 0, roots, 0)),
-        )
-        wanted = share(work_before(roots), chunk, chunks)
-        with code.while_(lambda: low.get() < high.get()):
-            middle = (low.get() + high.get()) >> 1
-            early = work_before(middle) < wanted
-            low.set(code.select(early, middle + 1, low.get()))
-            high.set(code.select(early, high.get(), middle))
-        return low.get()
-
-    def prefetch(self, prefetch: Prefetch) -> None:
-        """The coordinate ahead is not checked yet, which is harmless: a prefetch reads nothing and cannot fault."""
-        frame, leaf, level = self.frame, self.frame.nest.levels - 1, self.frame.levels[-1]
-        if isinstance(level, CompressedLevel):
-            ahead = (frame.bound[Index(POSITION, leaf)] + PREFETCH_DISTANCE).least(frame.entries - 1)
-            with frame.binding({Index(COORDINATE, leaf): level.coordinates.index(ahead)}):
-                for piece in frame.tiles[prefetch.access.indices[-1]]:
-                    frame.arrays[prefetch.access.buffer].prefetch(frame.locate(prefetch.access, piece)[0])
+    def prefetch(self, prefetch: Prefetch, places: Sequence[Place]) -> None:
+        access, straddles = prefetch.access, not prefetch.packed
+        pieces = self.frame.tiles[access.indices[-1]]
+        vector_bytes, last = pieces[0].lanes * access.dtype.itemsize, pieces[-1].active
+        for place in {place.spot(access): place for place in places}.values():
+            if (coordinate := self.ahead(place, len(pieces))) is not None:
+                later = place.below({Index(COORDINATE, self.frame.nest.levels - 1): coordinate})
+                offsets = [self.frame.locate(access, later, piece)[0] for piece in pieces]
+                for offset in (
+                    *offsets[:: max(CACHE_LINE // vector_bytes, 1)],
+                    *[offsets[-1] + (last - 1)] * straddles,
+                ):
+                    place.arrays[access.buffer].prefetch(offset)

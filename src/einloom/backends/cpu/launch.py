@@ -2,44 +2,75 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from dataclasses import replace
+from functools import cache, lru_cache, partial
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from einloom.backends.cpu.buffers import allocate, allocator, workspace
-from einloom.backends.cpu.chunks import split_work
-from einloom.backends.cpu.compiler import CACHED_KERNELS
 from einloom.backends.cpu.emitter import generator
 from einloom.backends.cpu.frame import scratch_offsets
 from einloom.backends.cpu.levels import Checks
 from einloom.backends.cpu.packing import COPY_RATE, packer
-from einloom.backends.cpu.routine import Routine
-from einloom.machine.host import CACHE_LINE
+from einloom.backends.cpu.panels import Form, panel_generator, suspended_bytes
+from einloom.machine.host import CACHE_LINE, get_num_threads
+from einloom.native.buffers import allocate, allocator, workspace
+from einloom.native.chunks import split_work
+from einloom.native.compiler import CACHED_KERNELS
+from einloom.native.routine import FAILED, UNFINISHED, Routine
+from einloom.schedule.expressions import COORDINATE, POSITION, Index
+from einloom.schedule.jobs import Tiling
+from einloom.schedule.kernels import long_row_kernels
 from einloom.schedule.nest import Nest
 from einloom.schedule.steps import Kernel
+from einloom.storage.levels import Compressed, root_level
+from einloom.storage.panels import Panels
 
-# From the operands, then the pattern's arrays, to the output; or to None if a check failed.
-Launch = Callable[[Sequence[np.ndarray]], np.ndarray | None]
+SPLIT_FROM = 150e-6  # seconds for one row, from which threads repay the 40 µs that it takes to cut it into pieces
 
 _BYTE = np.dtype(np.uint8)
 _NOTHING = np.empty(0, _BYTE)
+_ANY_LENGTH = 2**63 - 1
+
+
+class Launch(Protocol):
+    def __call__(self, arrays: Sequence[np.ndarray], output: np.ndarray | None = None, /) -> np.ndarray | None:
+        """From the operands, then the pattern's arrays, to the output; or to None if a check failed."""
+
+
+class Walked(NamedTuple):
+    """All that a launch knows of the pattern."""
+
+    formats: tuple[str, ...] = ()
+    checks: Checks = Checks.NONE
+    entries: int = 0
 
 
 @lru_cache(CACHED_KERNELS)
-def _routine(nest: Nest, formats: tuple[str, ...], checks: Checks) -> Routine:
-    return Routine(generator(nest, formats, checks))
+def _routine(nest: Nest, formats: tuple[str, ...], checks: Checks, form: Form | None) -> Routine:
+    return Routine(panel_generator(nest, formats, form) if form else generator(nest, formats, checks))
+
+
+def longest_row(kernel: Kernel, walked: Walked) -> int:
+    """A matrix's rows with more entries than this are split among threads."""
+    threads, entries = get_num_threads(), walked.entries
+    if threads == 1 or kernel.nest.levels != 2 or kernel.whole_rows or walked.formats[1] == "d":
+        return _ANY_LENGTH
+    return min(math.ceil(entries * max(0.5 / threads, SPLIT_FROM / max(kernel.seconds, 1e-9))), _ANY_LENGTH)
 
 
 def launch(
     kernel: Kernel,
     like: Sequence[np.ndarray],
-    formats: tuple[str, ...],
-    checks: Checks,
-    entries: int,
+    walked: Walked,
     shape: tuple[int, ...],
+    layout: tuple[Panels, Tiling] | None = None,
 ) -> Launch:
-    """For operands with the shapes, types and strides of `like`, and for the present number of threads."""
-    nest = kernel.nest
+    """For operands with the shapes, types and strides of `like`, and for the present number of threads.
+
+    Long rows that the panels of a `layout` leave out are the caller's to do.
+    """
+    nest, (formats, checks, entries) = kernel.nest, walked
     packers = [(n, pack) for n, packing in enumerate(kernel.packings) if (pack := packer(like[n], packing, n))]
     dtype, size = nest.buffers[nest.operands].dtype, math.prod(shape)
     create = allocator(shape, dtype, kernel.fill)
@@ -47,25 +78,79 @@ def launch(
     copies, scratch_bytes = split.threads if kernel.combine else 1, split.threads * scratch_offsets(nest)[None]
     pitch = size + -size % CACHE_LINE + CACHE_LINE  # so that no two copies of the output share a cache line
     extents = (entries,) if kernel.order and not nest.levels else kernel.extents
-    words = split.chunks, copies, pitch * dtype.itemsize, entries, *extents
-    job = _routine(nest, formats, checks).job(words, split)
-    plain_job = partial(job, _NOTHING, _NOTHING)
+    words = [split.chunks, copies, pitch * dtype.itemsize, entries, longest_row(kernel, walked), *extents]
+    tables: Sequence[np.ndarray] = ()
+    form, suspended = None, 0
+    if layout:
+        panels, tiling = layout
+        form, tables, band = Form.of(panels, tiling), panels.tables, panels.cutting.band
+        words += tiling.sweep or len(panels.tables.bands), band, panels.tables.bands.size
+        suspended = split.threads * band * suspended_bytes(nest) if form.tiled else 0
+    job = _routine(nest, formats, checks, form).job(words, split)
+    plain_job, finish = partial(job, _NOTHING, _NOTHING), long_rows(kernel, walked)
 
-    def plain(arrays: Sequence[np.ndarray]) -> np.ndarray | None:
-        return None if plain_job(*arrays, output := create()) else output
+    def plain(arrays: Sequence[np.ndarray], output: np.ndarray | None = None) -> np.ndarray | None:
+        status = plain_job(output := create() if output is None else output, *arrays)
+        return output if not status else finish(arrays, output) if status == UNFINISHED else None
 
-    def general(given: Sequence[np.ndarray]) -> np.ndarray | None:
+    def general(given: Sequence[np.ndarray], output: np.ndarray | None = None) -> np.ndarray | None:
         arrays = list(given)
         for position, pack in packers:
             arrays[position] = pack(arrays[position])
+        if layout:
+            arrays += workspace("suspended", (suspended,), _BYTE) if suspended else _NOTHING, *tables
         scratch = workspace("scratch", (scratch_bytes,), _BYTE) if scratch_bytes else _NOTHING
         further = allocate((copies - 1, pitch), dtype, kernel.fill) if copies > 1 else _NOTHING
-        if job(further, scratch, *arrays, output := create()):
+        if (status := job(further, scratch, output := create() if output is None else output, *arrays)) >= FAILED:
             return None
         if copies > 1:
             with np.errstate(all="ignore"):
                 for copy in range(copies - 1):
                     getattr(np, kernel.combine or "")(output, further[copy, :size].reshape(shape), out=output)
+        return finish(given, output) if status else output
+
+    return general if packers or scratch_bytes or copies > 1 or layout else plain
+
+
+def long_rows(kernel: Kernel, walked: Walked) -> Callable[[Sequence[np.ndarray], np.ndarray], np.ndarray | None]:
+    """What does the rows that a launch left out. Their pieces depend on the number of threads and entries alone."""
+    count, entries, longest = kernel.nest.operands, walked.entries, longest_row(kernel, walked)
+    seconds = kernel.seconds * longest / max(entries, 1)  # of such a row, at least
+    phases, launches = cache(partial(long_row_kernels, kernel)), dict[int, Launch]()
+
+    def finish(arrays: Sequence[np.ndarray], output: np.ndarray) -> np.ndarray | None:
+        *root, pointers, columns = arrays[count:]
+        pieces = max(split_work(seconds).chunks, 2 * get_num_threads())
+        # A row that is longer than the distance between these entries holds one of them.
+        found = np.searchsorted(pointers, np.arange(0, entries, longest, dtype=pointers.dtype), "right") - 1
+        for position in dict.fromkeys(found.clip(0, len(pointers) - 2).tolist()):
+            start, stop = pointers[position : position + 2].tolist()
+            if stop - start <= longest:
+                continue
+            if not 0 <= start < stop <= entries:
+                return None
+            bounds = start + np.arange(pieces + 1) * (stop - start) // pieces
+            if walked.checks is Checks.CANONICAL and np.any(columns[bounds[1:-1]] <= columns[bounds[1:-1] - 1]):
+                return None
+            operands, row = list(arrays[:count]), root[1][position] if root else position
+            for number, (own, phase) in enumerate(phases()):
+                cuts = (
+                    bounds if phase.reduce or Index(COORDINATE, 1) in phase.formula.loops else bounds[::pieces].copy()
+                )
+                levels = root_level(np.full(len(cuts) - 1, row, np.int64)), Compressed(cuts, columns)
+                reads = [operands[n] for n in phase.reads]
+                if number not in launches:
+                    shape = (pieces, *phase.shape) if phase.reduce else output.shape
+                    formats = tuple(level.format for level in levels)
+                    own = replace(own, seconds=seconds if len(cuts) > 2 else 0)
+                    launches[number] = launch(own, reads, walked._replace(formats=formats), shape)
+                by_root = Index(POSITION, 0) in phase.formula.target.indices
+                target = None if phase.reduce else output[position:] if by_root else output
+                if (result := launches[number]([*reads, *levels[0], *levels[1]], target)) is None:
+                    return None
+                if phase.reduce:
+                    with np.errstate(all="ignore"):
+                        operands.append(np.asarray(getattr(np, phase.reduce).reduce(result, 0, result.dtype)))
         return output
 
-    return general if packers or scratch_bytes or copies > 1 else plain
+    return finish

@@ -5,8 +5,9 @@ from enum import IntEnum
 
 import numpy as np
 
-from einloom.backends.cpu.arrays import Arguments
-from einloom.backends.cpu.builder import UNSIGNED, Code, Value, Variable
+from einloom.native.arrays import Arguments
+from einloom.native.builder import UNSIGNED, Code, Value, Variable
+from einloom.native.routine import FAILED
 
 
 class Checks(IntEnum):
@@ -15,9 +16,6 @@ class Checks(IntEnum):
     NONE = 0
     BOUNDS = 1  # every pointer and coordinate is in range
     CANONICAL = 2  # and each fibre's coordinates increase
-
-
-BAD_PATTERN = 1  # the status of a kernel whose check failed
 
 
 class DenseLevel:
@@ -49,7 +47,7 @@ class CompressedLevel:
     def fibre(self, parent: Value) -> tuple[Value, Value]:
         start, stop = self.first_child(parent), self.first_child(parent + 1)
         if self.checks:
-            self.code.return_if(_above(stop, self.entries) | _above(start, stop), BAD_PATTERN)
+            self.code.return_if(_above(stop, self.entries) | _above(start, stop), FAILED)
         if self.checks is Checks.CANONICAL:
             self._previous = self.code.variable(-1)
         return start, stop
@@ -58,9 +56,9 @@ class CompressedLevel:
         """Positions must be asked for in order."""
         coordinate = self.coordinates.index(position)
         if self.checks:
-            self.code.return_if(~_above(self.extent, coordinate), BAD_PATTERN)
+            self.code.return_if(~_above(self.extent, coordinate), FAILED)
         if self._previous is not None:
-            self.code.return_if(coordinate <= self._previous.get(), BAD_PATTERN)
+            self.code.return_if(coordinate <= self._previous.get(), FAILED)
             self._previous.set(coordinate)
         return coordinate
 
@@ -81,7 +79,7 @@ def read_levels(
         DenseLevel(extent) if format_ == "d" else CompressedLevel(code, arguments, format_, extent, entries, checks)
         for format_, extent in zip(formats, extents)
     ]
-    if checks:  # of a CSR matrix
+    if checks and formats[0] == "d":  # a whole CSR matrix, not the pieces of one row
         first, last = levels[1].first_child(code.constant(0)), levels[1].first_child(extents[0])
-        code.return_if(first.differs(0) | last.differs(entries), BAD_PATTERN)
+        code.return_if(first.differs(0) | last.differs(entries), FAILED)
     return levels

@@ -5,13 +5,13 @@ from functools import cache
 
 import numpy as np
 
-from einloom.backends.cpu.arrays import Arguments
-from einloom.backends.cpu.buffers import ALIGNED_FROM, address, workspace
-from einloom.backends.cpu.builder import Code, Value
-from einloom.backends.cpu.chunks import split_work
-from einloom.backends.cpu.compiler import host_target
-from einloom.backends.cpu.routine import Routine, share
 from einloom.machine.host import CACHE_LINE
+from einloom.native.arrays import Arguments
+from einloom.native.buffers import ALIGNED_FROM, address, workspace
+from einloom.native.builder import Code, Value
+from einloom.native.chunks import split_work
+from einloom.native.compiler import host_target
+from einloom.native.routine import Routine, share
 from einloom.schedule.steps import Packing
 
 COPY_RATE = 50e9  # bytes/s, for deciding whether a copy is worth threads

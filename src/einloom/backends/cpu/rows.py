@@ -1,13 +1,12 @@
 """A sparse tensor of any order as the rows of a matrix, which is all that SpGEMM and the merge know of."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
-from einloom.backends.cpu.arrays import Arguments, Array
-from einloom.backends.cpu.builder import Value
-from einloom.backends.cpu.chunks import Split, split_work
+from einloom.native.arrays import Array, Data
+from einloom.native.builder import WORD, Code, Value
 from einloom.storage.keys import linear_keys, relabel
 from einloom.storage.levels import index_type
 from einloom.storage.pattern import DENSE_ROOT_RATIO
@@ -15,28 +14,13 @@ from einloom.storage.pattern import DENSE_ROOT_RATIO
 ALWAYS_DIRECT = 1 << 16  # an extent up to this is used as it is, however few entries there are
 
 
-class Rows(NamedTuple):
-    pointers: np.ndarray
-    columns: np.ndarray
-    values: np.ndarray
-
-    @property
-    def types(self) -> tuple[np.dtype, ...]:
-        return tuple(array.dtype for array in self)
-
-
-class EmittedRows(NamedTuple):
-    """`Rows` in generated code."""
-
-    pointers: Array
-    columns: Array
-    values: Array
-
-    @classmethod
-    def read(cls, arguments: Arguments, types: Sequence[np.dtype]) -> "EmittedRows":
-        return cls(*map(arguments.array, types))
+class Rows(NamedTuple, Generic[Data]):
+    pointers: Data
+    columns: Data
+    values: Data
 
     def row(self, number: Value) -> tuple[Value, Value]:
+        assert isinstance(self.pointers, Array)
         return self.pointers.index(number), self.pointers.index(number + 1)
 
 
@@ -70,9 +54,25 @@ def pointers_of(labels: np.ndarray, rows: int) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(np.bincount(labels, minlength=rows))])
 
 
-def balanced(work_before: np.ndarray, seconds_each: float) -> tuple[Split, np.ndarray]:
-    """Chunks of rows with equal work, given the work before each row and after the last."""
-    split = split_work(float(work_before[-1]) * seconds_each)
-    bounds = np.searchsorted(work_before, np.arange(split.chunks + 1) * (int(work_before[-1]) // split.chunks))
-    bounds[-1] = len(work_before) - 1
-    return split, bounds.astype(np.int64)
+def merge_sorted(
+    code: Code,
+    keep: str,
+    columns: Sequence[Array],
+    ranges: Sequence[tuple[Value, Value]],
+    put: Callable[[Value, Sequence[Any], Sequence[Value]], None],
+) -> None:
+    """Call `put(column, whether each side has it, each side's position)` for the columns of two sorted ranges.
+
+    `keep` is `union`, `intersection` or `first`. A position may be read unless its side is known to lack the column.
+    """
+    cursors, stops = [code.variable(start) for start, _ in ranges], [stop for _, stop in ranges]
+    with code.while_(lambda: (cursors[0].get() < stops[0]) & (cursors[1].get() < stops[1])):
+        i, j = (own.index(cursor.get()) for own, cursor in zip(columns, cursors))
+        present = i <= j, j <= i
+        with code.if_({"union": i.equals(i), "intersection": i.equals(j), "first": present[0]}[keep]):
+            put(i.least(j), present, [cursor.get() for cursor in cursors])
+        for cursor, step in zip(cursors, present):
+            cursor.add(step.to(WORD))
+    for side in range({"union": 2, "intersection": 0, "first": 1}[keep]):
+        with code.loop(cursors[side].get(), stops[side]) as position:
+            put(columns[side].index(position), (side == 0, side == 1), (position, position))

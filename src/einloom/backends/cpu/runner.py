@@ -2,10 +2,12 @@
 
 import numpy as np
 
-from einloom.backends.cpu.launch import Launch, launch
+from einloom.backends.cpu.adaptive import AdaptiveLaunch
+from einloom.backends.cpu.launch import Launch, Walked, launch
 from einloom.backends.cpu.levels import Checks
 from einloom.graph.nodes import Node, Tensor
 from einloom.machine.host import get_num_threads
+from einloom.schedule.jobs import suits_panels
 from einloom.schedule.steps import Kernel
 from einloom.storage.pattern import Pattern
 from einloom.storage.stored import Borrowed, Stored
@@ -26,19 +28,22 @@ class KernelRunner:
         self._checks = Checks.CANONICAL if kernel.needs_canonical or cast else Checks.BOUNDS
         # A borrowed pattern is checked as it is walked, unless other values rely on the order of its entries.
         self._checks_inside = len(sparse) == 1 and kernel.nest.levels > 0 and kernel.dense_root is not False
-        self._launches: dict[tuple, Launch] = {}
+        self._launches: dict[tuple, Launch | AdaptiveLaunch] = {}
 
     def __call__(self, *tensors: Tensor, check_first: bool = False) -> Tensor:
-        check_first, arrays, source = check_first or not self._checks_inside, [], None
+        check_first, arrays, source, sparse = check_first or not self._checks_inside, [], None, []
         for tensor, turn in zip(tensors, self._turns):
             if isinstance(tensor, Stored):
                 source = tensor.transposed(turn) if turn else tensor.checked() if check_first else tensor
                 arrays.append(source.values)
+                sparse.append(source)
             else:
                 arrays.append(tensor)
         del arrays[self.kernel.nest.operands :]
         pattern = None if source is None else self.walked(source)
-        output = self.launch(arrays, source)(arrays + pattern.arrays if pattern and self.kernel.nest.levels else arrays)
+        run = self.launch(arrays, source)
+        arrays += pattern.arrays if pattern and self.kernel.nest.levels else ()
+        output = run(arrays, sparse) if isinstance(run, AdaptiveLaunch) else run(arrays)
         if output is None:
             return self(*tensors, check_first=True)  # which raises for a bad index, or sorts and adds up duplicates
         if isinstance(source, Borrowed) and pattern and self.kernel.output_depth:
@@ -55,7 +60,7 @@ class KernelRunner:
         alone = len({read for read in self.kernel.reads if read.sparse}) == 1 and self._turns[-1] is None
         return alone and (self._checks_inside if source.borrowed else self.walked(source) is source.pattern)
 
-    def launch(self, operands: list[np.ndarray], source: Stored | None) -> Launch:
+    def launch(self, operands: list[np.ndarray], source: Stored | None) -> Launch | AdaptiveLaunch:
         formats: tuple[str, ...] = ()
         checks, entries, shape, depth = Checks.NONE, 0, self._shape, self.kernel.output_depth
         if source is not None:
@@ -69,7 +74,12 @@ class KernelRunner:
         if known is None:
             if len(self._launches) >= CACHED_LAUNCHES:
                 self._launches.clear()
-            known = self._launches[key] = launch(self.kernel, operands, formats, checks, entries, shape)
+            walked = Walked(formats, checks, entries)
+            known = plain = launch(self.kernel, operands, walked, shape)
+            # On ranks, a plan knows only an estimate of its block's entries.
+            if self.kernel.job and source and not source.borrowed and suits_panels(source.shape, 2 * entries):
+                known = AdaptiveLaunch(self.kernel, walked, shape, plain)
+            self._launches[key] = known
         return known
 
     @property

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from einloom.backends.cpu.arrays import DATA_OFFSET, Array
-from einloom.backends.cpu.builder import INT32, WORD, Code, Value
-from einloom.backends.cpu.compiler import Function
+from einloom.native.arrays import DATA_OFFSET, Array
+from einloom.native.builder import INT32, WORD, Code, Value
+from einloom.native.compiler import Function
 
 _METH_FASTCALL = 0x80
 _NDIM, _SHAPE, _STRIDES, _DTYPE = 1, 2, 3, 5  # words of an array, after the address of its data

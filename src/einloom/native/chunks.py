@@ -18,13 +18,13 @@ class Split(NamedTuple):
     wakes: bool = False  # whether sleeping threads are worth waking for this work alone
 
 
-_WHOLE = Split(1, 1, 1)
+WHOLE = Split(1, 1, 1)
 
 
 def split_work(seconds: float, copy_seconds: float | None = None) -> Split:
     """With `copy_seconds`, each chunk of a launch writes its own copy of the output, at that cost for each."""
     if seconds < 2 * THREAD_SECONDS:
-        return _WHOLE
+        return WHOLE
     threads = max(1, min(get_num_threads(), int(seconds / (THREAD_SECONDS + 2 * (copy_seconds or 0)))))
     batch = threads
     if threads > 1 and copy_seconds is None:

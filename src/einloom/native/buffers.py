@@ -9,9 +9,9 @@ from functools import partial
 
 import numpy as np
 
-from einloom.backends.cpu.arrays import DATA_OFFSET
 from einloom.machine.host import CACHE_LINE
 from einloom.machine.memory import CHECKED_FROM, require_memory
+from einloom.native.arrays import DATA_OFFSET
 
 ALIGNED_FROM = 1 << 16  # bytes. Aligning takes 1 µs, which a smaller array does not win back.
 RETAINED = 1 << 26  # bytes of workspace that a thread keeps, since fresh pages cost more than a copy into them

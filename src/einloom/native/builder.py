@@ -37,10 +37,11 @@ def _binary(signed: str, unsigned: str = "", real: str = "", swap: bool = False)
 class Value:
     """A real scalar, or a vector of `lanes` of them. In an f-string it is its type and name."""
 
-    __slots__ = ("code", "dtype", "lanes", "name")
+    __slots__ = ("code", "dtype", "factors", "lanes", "name")
 
     def __init__(self, code: "Code", name: str, dtype: np.dtype, lanes: int = 0) -> None:
         self.code, self.name, self.dtype, self.lanes = code, name, dtype, lanes
+        self.factors: tuple[Value, ...] = ()  # of a floating-point product
 
     @property
     def type(self) -> str:
@@ -51,7 +52,7 @@ class Value:
 
     __add__ = __radd__ = _binary("add", real="fadd")
     __sub__, __rsub__ = _binary("sub", real="fsub"), _binary("sub", real="fsub", swap=True)
-    __mul__ = __rmul__ = _binary("mul", real="fmul contract")  # fuses only with an addition that allows it too
+    _times = _binary("mul", real="fmul")
     __truediv__, __rtruediv__ = _binary("", real="fdiv"), _binary("", real="fdiv", swap=True)
     __floordiv__, __mod__ = _binary("udiv"), _binary("urem")  # of numbers that are not negative
     __and__, __or__, __xor__ = _binary("and"), _binary("or"), _binary("xor")
@@ -59,7 +60,21 @@ class Value:
     __lt__, __le__ = _binary("icmp slt", "icmp ult", "fcmp olt"), _binary("icmp sle", "icmp ule", "fcmp ole")
     __gt__, __ge__ = _binary("icmp sgt", "icmp ugt", "fcmp ogt"), _binary("icmp sge", "icmp uge", "fcmp oge")
     equals, differs = _binary("icmp eq", real="fcmp oeq"), _binary("icmp ne", real="fcmp une")
-    fused_add = _binary("add", real="fadd contract")
+
+    def __mul__(self, other: Any) -> "Value":
+        product = self._times(other)
+        if self.dtype.kind == "f":
+            product.factors = self, other
+        return product
+
+    __rmul__ = __mul__
+
+    def fused_add(self, other: Any) -> "Value":
+        """A sum in which a term that is a product is not rounded. LLVM fuses nothing else, so bits repeat."""
+        for product, rest in ((other, self), (self, other)):
+            if isinstance(product, Value) and product.factors:
+                return product.factors[0].intrinsic("fmuladd", product.factors[1], rest)
+        return self + other
 
     def __neg__(self) -> "Value":
         return self.code.emit(self.dtype, self.lanes, f"fneg {self}") if self.dtype.kind == "f" else 0 - self
@@ -101,6 +116,23 @@ class Value:
     def lane(self, lane: int) -> "Value":
         return self.code.emit(self.dtype, 0, f"extractelement {self}, i32 {lane}")
 
+    def compress(self, mask: "Value") -> "Value":
+        """The lanes that `mask` has, moved to the front."""
+        name = f"llvm.experimental.vector.compress.{mangled(self.dtype, self.lanes)}"
+        return self.code.call(self.dtype, self.lanes, name, [str(self), str(mask), f"{self.type} zeroinitializer"])
+
+    def bits(self) -> "Value":
+        """An integer as a mask, with its lowest bit in the first lane."""
+        lanes = 8 * self.dtype.itemsize
+        return self.code.emit(BOOL, lanes, f"bitcast {self} to {llvm_type(BOOL, lanes)}")
+
+    def word(self) -> "Value":
+        """The reverse of `bits`, for a mask of 64 lanes."""
+        return self.code.emit(WORD, 0, f"bitcast {self} to i64")
+
+    def any(self) -> "Value":
+        return self.code.call(BOOL, 0, f"llvm.vector.reduce.or.{mangled(BOOL, self.lanes)}", [str(self)])
+
     def intrinsic(self, name: str, *others: Any, flag: bool = False) -> "Value":
         """`llvm.<name>` of this value and `others`; `flag` adds the last argument, false, that some of them take."""
         values = self.code.unify(self, *others)
@@ -109,6 +141,9 @@ class Value:
 
     def least(self, other: Any) -> "Value":
         return self.code.select(self < other, self, other)
+
+    def greatest(self, other: Any) -> "Value":
+        return self.code.select(self > other, self, other)
 
 
 class Variable:
@@ -222,6 +257,19 @@ class Code:
         self._label(after)
 
     @contextmanager
+    def escapable(self) -> Iterator[Callable[[], None]]:
+        """Yields a function that jumps to the end of the block."""
+        after = self.name()
+
+        def leave() -> None:
+            self.line(f"br label {after}")
+            self._label(self.name())
+
+        yield leave
+        self.line(f"br label {after}")
+        self._label(after)
+
+    @contextmanager
     def while_(self, condition: Callable[[], Value]) -> Iterator[None]:
         body, after = self.name(), self.name()
         self.line(f"br {condition()}, label {body}, label {after}")
@@ -231,11 +279,15 @@ class Code:
         self._label(after)
 
     @contextmanager
-    def loop(self, start: Any, stop: Any, step: int = 1) -> Iterator[Value]:
+    def loop(self, start: Any, stop: Any, step: Any = 1) -> Iterator[Value]:
         counter = self.variable(start)
         with self.while_(lambda: counter.get() < stop):
             yield counter.get()
             counter.add(step)
+
+    def forget_loads(self) -> None:
+        """Later code loads again what it needs, where LLVM would spill registers to keep it. This is no instruction."""
+        self.line('fence syncscope("singlethread") seq_cst')
 
     def return_(self, value: Any = 0) -> None:
         self.line(f"ret {self.value(value)}")

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from einloom.backends.cpu.builder import Code
 from einloom.machine.host import AVX2, AVX512, NEON, SSE2, VectorUnit
+from einloom.native.builder import Code
 
 CACHED_KERNELS = 1024  # of each kind; a kernel takes about 30 kB, and its code is freed with its last user
 

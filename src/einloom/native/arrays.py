@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from einloom.backends.cpu.arithmetic import Complex, Number, each, literal, real_type
-from einloom.backends.cpu.builder import BOOL, BYTE, WORD, Code, Value, llvm_type, mangled
+from einloom.native.arithmetic import Complex, Number, each, literal, real_type
+from einloom.native.builder import BOOL, BYTE, WORD, Code, Value, llvm_type, mangled
 
 DATA_OFFSET = object.__basicsize__  # NumPy's ABI puts an array's data pointer right after Python's object header
 
@@ -15,6 +15,8 @@ Active = int | Value  # how many of a vector's lanes, from the first, lie inside
 
 
 class Array:
+    length: Value  # of an argument of a `generated` function
+
     def __init__(self, code: Code, pointer: str, dtype: np.dtype) -> None:
         self.code, self.pointer, self.dtype = code, pointer, dtype
         self.parts = 1 + (dtype.kind == "c")
@@ -38,6 +40,9 @@ class Array:
 
     def location(self) -> Value:
         return self.code.emit(WORD, 0, f"ptrtoint ptr {self.pointer} to i64")
+
+    def add(self, offset: Any, amount: Any) -> None:
+        self[offset] = self.index(offset) + amount
 
     def index(self, offset: Any) -> Value:
         """An entry of an array of integers, as a word."""
@@ -81,6 +86,12 @@ class Array:
             return self._number([data])
         picks = [[min(lane * self.parts + part, wide) for lane in range(lanes)] for part in range(self.parts)]
         return self._number([data.shuffle(own) for own in picks])
+
+    def expand(self, offset: Any, mask: Value) -> Value:
+        """Consecutive entries in the lanes that `mask` has, and 0 in the others."""
+        name, zeros = mangled(self.stored, mask.lanes), f"{llvm_type(self.stored, mask.lanes)} zeroinitializer"
+        arguments = [f"ptr {self.address(offset)}", str(mask), zeros]
+        return self.code.call(self.stored, mask.lanes, f"llvm.masked.expandload.{name}", arguments)
 
     def store(self, offset: Any, number: Number, lanes: int, active: Active, stride: Any = None) -> None:
         parts = self._parts(number, lanes)
@@ -136,6 +147,15 @@ class Array:
             return [self.code.constant(part, self.stored).splat(lanes) for part in (number, 0)[: self.parts]]
         stored = each(lambda part: part.to(self.stored).splat(lanes), number)
         return list(stored) if isinstance(stored, Complex) else [stored]
+
+
+Data = TypeVar("Data")  # for a tuple of arrays, as a caller or as generated code sees it
+
+
+def as_bits(array: np.ndarray) -> np.ndarray:
+    """For code that only moves entries, so that it serves all types of a size. A view if `array` is contiguous."""
+    bits = np.dtype(f"u{array.itemsize}" if array.itemsize <= 8 else np.complex128)
+    return np.require(np.ascontiguousarray(array).view(bits), None, "A")
 
 
 def lane_mask(code: Code, lanes: int, active: Active) -> Value:

@@ -13,11 +13,11 @@ import os
 from collections.abc import Callable
 from functools import cache, partial
 
-from einloom.backends.cpu.arrays import Array
-from einloom.backends.cpu.builder import BOOL, WORD, Code, Value
-from einloom.backends.cpu.builtin import builtin, call_python, keep_forever
-from einloom.backends.cpu.compiler import Function, host_target
 from einloom.machine.host import MAX_THREADS
+from einloom.native.arrays import Array
+from einloom.native.builder import BOOL, WORD, Code, Value
+from einloom.native.builtin import builtin, call_python, keep_forever
+from einloom.native.compiler import Function, host_target
 
 SPIN_SECONDS = 2e-4  # a worker stays awake over the Python between two steps of a program, or two calls in a loop
 WAKE_EVERY = 16  # launches too short to repay waking the workers: a loop of them gains, and a lone one loses nothing

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from einloom.backends.cpu.builder import BOOL, Code, Value
+from einloom.native.builder import BOOL, Code, Value
 
 
 class Complex(NamedTuple):
@@ -46,7 +46,7 @@ def convert(number: Number, dtype: np.dtype) -> Number:
     return Complex(real, real.code.constant(0, real.dtype)) if dtype.kind == "c" else real
 
 
-def apply(function: str, *arguments: Any) -> Number:
+def apply(function: str, *arguments: Any) -> Any:
     """The NumPy function of that name."""
     if function == "where":
         condition = arguments[0]
@@ -68,7 +68,7 @@ def accumulate(reduce: str, total: Any, term: Any) -> Number:
     return apply(reduce, total, term)
 
 
-def across_lanes(reduce: str, vectors: list[Any]) -> Number:
+def across_lanes(reduce: str, vectors: list[Any]) -> Any:
     """One lane for each of 1, 2, 4, ... vectors: its lanes reduced pairwise, in an order that is always the same."""
     width = vectors[0].lanes  # that each of the original vectors still takes up
     while width > 1 or len(vectors) > 1:

@@ -1,0 +1,69 @@
+"""`einloom info`: what a file holds."""
+
+import io
+import math
+from pathlib import Path
+
+import numpy as np
+
+import einloom as el
+from einloom.cli.job import is_root, say
+from einloom.machine.atomic import check_replaceable, replacing
+from einloom.machine.memory import format_bytes
+from einloom.report.layouts import choice_for, describe_layout, draw_layout
+from einloom.schedule.jobs import suits_panels
+from einloom.storage.panels import Panels
+
+PICTURES = ("png", "svg", "pdf")
+
+
+def show_info(file: Path, width: int, picture: Path | None) -> None:
+    if picture is not None:
+        if (format_ := picture.suffix[1:].lower()) not in PICTURES:
+            raise ValueError(f"{picture}: a picture's name must end in .{', .'.join(PICTURES)}")
+        check_replaceable(picture)
+    tensor = el.read(file)
+    is_matrix = isinstance(tensor, el.SparseTensor) and tensor.ndim == 2
+    if picture is not None and not is_matrix:
+        kind = "sparse" if isinstance(tensor, el.SparseTensor) else "dense"
+        raise ValueError(f"{file}: only a sparse matrix can be drawn, and this is {kind}, of shape {tensor.shape}")
+    _show_entries(file, tensor)
+    if isinstance(tensor, el.SparseTensor) and is_matrix:
+        panels = _show_layout(tensor, width)
+        if picture is not None and is_root():
+            draw_layout(tensor._data.pattern, panels, f"{file.name}, for width {width}", drawn := io.BytesIO(), format_)
+            with replacing(picture) as target:
+                target.write(drawn.getvalue())
+            say(f"  drawn in {picture}")
+
+
+def _show_entries(file: Path, tensor: el.SparseTensor | np.ndarray) -> None:
+    is_sparse = isinstance(tensor, el.SparseTensor)
+    values = tensor.values if isinstance(tensor, el.SparseTensor) else tensor
+    shape = " x ".join(map(str, tensor.shape)) or "()"
+    say(f"{file}: {'sparse' if is_sparse else 'dense'} {tensor.dtype}, shape {shape}")
+    density = f", density {values.size / math.prod(tensor.shape):.3g}" if is_sparse and values.size else ""
+    zeros = values.size - np.count_nonzero(values)
+    say(f"  {values.size:,} entries{density}, {zeros:,} of them zero, {format_bytes(values.nbytes)} of values")
+    if values.size and values.dtype.kind != "c":
+        say(f"  values from {values.min():g} to {values.max():g}")
+    for mode, column in enumerate(tensor.coords if isinstance(tensor, el.SparseTensor) and tensor.nnz else ()):
+        counts = np.unique(column, return_counts=True)[1]
+        say(
+            f"  mode {mode}: {len(counts):,} of {tensor.shape[mode]:,} slices occupied, "
+            f"with {counts.min():,} to {counts.max():,} entries (median {np.median(counts):,.0f})"
+        )
+
+
+def _show_layout(matrix: el.SparseTensor, width: int) -> Panels | None:
+    say(f"  times a dense {matrix.dtype} matrix of width {width}:")
+    kernel = None
+    if suits_panels(matrix.shape, matrix.nnz):
+        dense = el.spec((matrix.shape[1], width), matrix.dtype)
+        kernel = el.einsum_plan("ij,jk->ik", matrix, dense, ranks=1).schedule(0).steps[-1].kernel
+    if kernel is None or kernel.job is None:
+        say("    layout: CSR\n    why: it has too few entries to gain from another")
+        return None
+    for line in describe_layout(kernel, matrix._data.pattern):
+        say(f"    {line}")
+    return choice_for(kernel, matrix._data.pattern)[0].panels

@@ -1,0 +1,1 @@
+"""Writing, compiling and launching machine code, on a pool of threads."""

@@ -1,0 +1,141 @@
+"""Compiled kernels, and jobs that run all their chunks."""
+
+import struct
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from einloom.native.arrays import Arguments
+from einloom.native.builder import Code, Value
+from einloom.native.chunks import Split
+from einloom.native.compiler import CACHED_KERNELS, Function
+from einloom.native.pool import launcher
+
+Generator = Callable[[Code, Arguments, Value, Value], None]
+
+# A job's status is the greatest that a chunk returned, or those bits together.
+UNFINISHED = 1  # the kernel left some work to its caller
+FAILED = 2  # the output is of no use, so later batches are not run
+
+
+class Routine(Function):
+    """A compiled kernel. `generate(code, arguments, chunk, slot)` writes its body."""
+
+    def __init__(self, generate: Generator) -> None:
+        super().__init__(kernel_code(generate))
+
+    def job(self, words: Sequence[int], split: Split) -> Callable[..., int]:
+        """A function of the kernel's arrays that runs all chunks and gives their status.
+
+        It returns to Python after each batch, so that Ctrl-C works.
+        """
+        pack = struct.Struct(f"{5 + len(words)}q").pack
+        launches = [
+            partial(launcher(), self, pack(self.address, first, split.batch, split.threads, split.wakes, *words))
+            for first in range(0, split.chunks, split.batch)
+        ]
+
+        def in_batches(*arrays: np.ndarray) -> int:
+            status = 0
+            for launch in launches:
+                if (status := status | launch(*arrays)) >= FAILED:
+                    break
+            return status
+
+        return launches[0] if len(launches) == 1 else in_batches
+
+
+def kernel_code(generate: Generator) -> Code:
+    code = Code(4)
+    words, arrays, chunk, slot = code.parameters
+    generate(code, Arguments(words, arrays), chunk, slot)
+    return code
+
+
+def share(total: Value, chunk: Value, chunks: Value) -> Value:
+    """Where `chunk` starts, if `total` is cut evenly."""
+    return total // chunks * chunk + total % chunks * chunk // chunks
+
+
+class Chunk(NamedTuple):
+    number: Value
+    chunks: Value
+    slot: Value  # numbers the thread, for scratch space
+
+    def evenly(self, total: Value) -> tuple[Value, Value]:
+        return share(total, self.number, self.chunks), share(total, self.number + 1, self.chunks)
+
+    def by_work(self, items: Value, work_before: Callable[[Value], Value]) -> tuple[Value, Value]:
+        """This chunk's range of `items`, by bisection on the work before each.
+
+        Boundaries never decrease with the chunk, even where `work_before` does, so each item is in exactly one chunk.
+        """
+        code = items.code
+
+        def boundary(number: Value) -> Value:
+            low = code.variable(code.select(number < self.chunks, 0, items))
+            high = code.variable(code.select(number > 0, items, 0))
+            first = work_before(code.constant(0))
+            wanted = first + share(work_before(items) - first, number, self.chunks)
+            with code.while_(lambda: low.get() < high.get()):
+                middle = (low.get() + high.get()) >> 1
+                early = work_before(middle) < wanted
+                low.set(code.select(early, middle + 1, low.get()))
+                high.set(code.select(early, high.get(), middle))
+            return low.get()
+
+        return boundary(self.number), boundary(self.number + 1)
+
+
+def generated(generate: Callable[..., None]) -> Callable[..., int]:
+    """Turn `generate(code, chunk, *arguments, **options)` into `run(split, *arguments, **options)`.
+
+    That gives a status. An argument is a whole number, a contiguous array, None, or a tuple of those,
+    and `generate` sees it as a word or an `Array`. Code is compiled for each set of types and options.
+    """
+
+    @lru_cache(CACHED_KERNELS)
+    def routine(types: tuple, options: tuple) -> Routine:
+        def body(code: Code, arguments: Arguments, number: Value, slot: Value) -> None:
+            chunk = Chunk(number, arguments.word(), slot)
+            generate(code, chunk, *_received(types, arguments), **dict(options))
+
+        return Routine(body)
+
+    def run(split: Split, *arguments: Any, **options: Hashable) -> int:
+        words, arrays = [split.chunks], list[np.ndarray]()
+        return routine(_sent(arguments, words, arrays), tuple(options.items())).job(words, split)(*arrays)
+
+    return run
+
+
+def _sent(group: tuple, words: list[int], arrays: list[np.ndarray]) -> tuple:
+    """Append the arguments in `group`, and give its class and their types."""
+    types: list = [type(group)]
+    for argument in group:
+        if isinstance(argument, np.ndarray):
+            assert argument.flags.c_contiguous and argument.flags.aligned
+            words.append(argument.size)
+            arrays.append(argument)
+            types.append(argument.dtype)
+        elif isinstance(argument, tuple):
+            types.append(_sent(argument, words, arrays))
+        elif argument is None:
+            types.append(0)
+        else:
+            words.append(argument)
+            types.append(1)
+    return tuple(types)
+
+
+def _received(types: tuple, arguments: Arguments) -> tuple:
+    def one(kind: Any) -> Any:
+        if isinstance(kind, np.dtype):
+            array = arguments.array(kind)
+            array.length = arguments.word()
+            return array
+        return _received(kind, arguments) if isinstance(kind, tuple) else arguments.word() if kind else None
+
+    return getattr(types[0], "_make", tuple)(map(one, types[1:]))

@@ -1,0 +1,168 @@
+"""The time of a job under each tiling, from the lines that it moves through each cache and the work that it does.
+
+The pattern's signature gives the entries whose dense row has left a cache since its last use. Everything is counted
+for all tilings at once, and priced by `NANOSECONDS`.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from einloom.machine.host import CACHE_LINE, Caches
+from einloom.schedule.jobs import Job, Tiling
+from einloom.storage.cutting import Ordering
+
+USABLE = 0.7  # of a cache for the rows that columns select; the matrix and the output stream through the rest
+WAYS = 12  # of a cache; rows a power of two apart crowd into few sets
+REMEMBERED_ROWS = 20_000  # whose lengths the branch predictor of an AMD Zen 5 learns, from call to call
+OVERLAPPED = 40  # entries; the processor starts on the next row while it waits for the sum of a shorter one
+
+# For each thing that `counts` counts; where there are three, for a miss in each level of the caches, and they add up.
+# They are a least-squares fit to the times of all tilings on the tuning set of the benchmarks, on an AMD Zen 5.
+NANOSECONDS: dict[str, tuple[float, ...]] = {
+    "product": (0.077,),
+    "load": (0.081,),
+    "straddling load": (0.089,),
+    "aligned step": (0.58,),
+    "staggered entry": (0.19,),
+    "short staggered step": (0.24,),
+    "single entry": (0.52,),
+    "single scalar": (0.3,),
+    "wait": (0.072,),
+    "aligned dot": (0.31,),
+    "staggered dot": (0.35,),
+    "single dot": (0,),
+    "short tile of dots": (0.16,),
+    "scattered result": (0.23,),
+    "aligned result": (0.27,),
+    "panel": (1.2,),
+    "member": (0.19,),
+    "single dot in a panel": (0.084,),
+    "single dot beside panels": (0.12,),
+    "aligned row of dots": (1.7,),
+    "unpredictable dots": (4.0,),
+    "misprediction": (3.6,),
+    "suspended line": (0,),
+    "prefetch": (0.077,),
+    "packing": (1800.0,),
+    "line": (0.13, 0, 4.6),
+    "run": (0, 1.4, 8.9),
+    "prefetched run": (0.14, 0, 0),
+    "stalled row": (3.9, 0, 24.0),
+    "panel line": (0.032, 0.18, 2.3),
+    "matrix line": (0, 0, 0),
+    "output line": (0.11, 0, 0.54),
+    "scattered output": (1.6, 0, 0),
+    "packed line": (1.4, 0, 0),
+}
+
+
+def seconds(job: Job, tilings: tuple[Tiling, ...], ordering: Ordering, caches: Caches) -> np.ndarray:
+    """On one thread. All `tilings` take the rows in the order of `ordering`."""
+    counted = counts(job, tilings, ordering, caches)
+    return 1e-9 * np.asarray(sum(NANOSECONDS[name][level] * count for (name, level), count in counted.items()))
+
+
+@lru_cache(256)
+def _table(tilings: tuple[Tiling, ...]) -> np.ndarray:
+    """A row for each choice that a tiling makes."""
+    choices = [
+        (c.reordered, c.staggered, c.band, c.tile, t.vectors, t.sweep, t.packed, t.prefetch, c.is_plain)
+        for t in tilings
+        for c in [t.cutting]
+    ]
+    return np.array(choices, float).T.copy()
+
+
+def counts(job: Job, tilings: tuple[Tiling, ...], ordering: Ordering, caches: Caches) -> dict[tuple[str, int], Any]:
+    reordered, height, band, tile, vectors, sweep, packed, prefetch, plain = _table(tilings)
+    signature, is_plain = ordering.signature, plain > 0
+    rows, entries, width = signature.rows, signature.entries, max(job.vectors, 1)
+    slots, steps, panels, loose, loose_rows = _aligned_parts(tilings, ordering)
+    tiles = np.ceil(ordering.width / np.where(tile, tile, ordering.width))
+    members, passes = loose_rows * tiles, np.ceil(width / vectors)
+    joined = ordering.joined_share(height, band) * (height > 1)
+    staggered, single, loads = loose * joined, loose * (1 - joined), steps + loose
+    products, walks = (job.sums + job.dots) * job.vectors, passes if job.tileable else job.passes
+    straddling = (1 - packed) * min(job.column_bytes / CACHE_LINE, 1) * (job.vectors > 0)
+    waiting = min(entries / rows / OVERLAPPED, 1) * (job.passes - job.by_entry)
+    alone = np.where(height > 1, members * (1 - joined), members)
+    work = {
+        "product": (slots + loose) * products,
+        "load": loads * products,
+        "straddling load": loads * products * straddling,
+        "aligned step": steps * walks,
+        "staggered entry": staggered * walks,
+        "short staggered step": staggered / height * walks,
+        "single entry": single * walks * (job.vectors > 0),
+        "single scalar": single * (job.vectors == 0),
+        "wait": single * walks * waiting / vectors,
+        "aligned dot": slots * job.dots,
+        "staggered dot": staggered * job.dots,
+        "single dot": single * job.dots,
+        "short tile of dots": (slots + loose) * job.dots * (passes - 1),
+        "scattered result": staggered * job.by_entry,
+        "aligned result": slots * job.by_entry * (job.vectors == 0),
+        "panel": (panels + members * joined / height + alone * ~is_plain) * walks,
+        "member": (rows - loose_rows + members) * walks,
+        "single dot in a panel": single * job.dots * ~is_plain,
+        "single dot beside panels": single * job.dots * products * (vectors < width),
+        "aligned row of dots": (rows - loose_rows) * job.dots * width,
+        "unpredictable dots": alone * (job.dots > 0) * ordering.irregularity,
+        "misprediction": alone * (height == 1) * walks * ordering.irregularity * min(rows / REMEMBERED_ROWS, 1),
+        "suspended line": (members - loose_rows) * job.row_bytes / CACHE_LINE,
+        "prefetch": loads * prefetch * (job.column_bytes / CACHE_LINE + passes * (1 - packed)),
+        "packing": packed,
+    }
+
+    # A tile of the width is a run of lines in each dense row. Between two uses, the rows of one sweep come by.
+    share = np.where(sweep > 0, vectors / width, 1)
+    runs, swept = 1 / share, np.minimum(np.maximum(sweep, 1) * band, rows)
+    lines = np.maximum(job.column_bytes / CACHE_LINE + straddling * runs * 0.75, 1)
+    stride = job.column_bytes & -job.column_bytes
+    shuffled, per_band, per_sweep = (height > 1) * ordering.irregularity, *signature.segments(np.array([band, swept]))
+    stream = (slots + loose) * job.value_bytes + loads * np.where(is_plain | (ordering.width > 1 << 16), 4, 2)
+    dense_bytes = signature.columns * job.column_bytes
+    total = stream + rows * job.row_bytes + dense_bytes * (1 + packed)
+    counted = {(name, 0): count for name, count in work.items()}
+    for level, size in enumerate(caches):
+        whole = USABLE * size / max(job.column_bytes, 1)
+        crowded = np.maximum(job.column_bytes * share, (1 - packed) * min(stride, size // WAYS))
+        held = USABLE * size / np.maximum(crowded, 1)
+        missed = np.maximum(signature.misses(held * tiles), np.where(tile, per_band, per_sweep * (sweep > 0)))
+        missed = np.minimum(missed, signature.misses(whole))
+        # Sorting a band by length loses the reuse among neighbours, unless the whole band's rows stay.
+        band_columns = per_band * np.minimum(band / rows, 1) / tiles
+        missed += shuffled * loose / entries * (entries - missed) * np.maximum(1 - held / band_columns, 0)
+        outgrown = np.clip(total / size - USABLE, 0, 1)
+        missed = np.minimum(missed, loads) * outgrown * (job.column_bytes > 0)
+        in_order = (1 - reordered) * np.minimum(signature.columns * outgrown, missed) * (sweep == 0)
+        disordered = np.maximum(reordered * ordering.disorder, shuffled) + (sweep > 0)
+        restreamed = np.where(stream * swept / rows > size * USABLE, runs, outgrown)
+        moved = {
+            "line": missed * lines,
+            "run": (missed - in_order) * runs * (1 - prefetch),
+            "prefetched run": (missed - in_order) * runs * prefetch,
+            "stalled row": alone * ordering.irregularity * (missed - in_order) / loads * (1 - prefetch) * lines,
+            "panel line": missed * lines * ~is_plain,
+            "matrix line": stream / CACHE_LINE * restreamed,
+            "output line": rows * job.row_bytes / CACHE_LINE * outgrown,
+            "scattered output": rows * runs * disordered * outgrown * min(job.row_bytes / CACHE_LINE, 1),
+            "packed line": packed * dense_bytes / CACHE_LINE * outgrown,
+        }
+        counted |= {(name, level): count for name, count in moved.items()}
+    return counted
+
+
+def _aligned_parts(tilings: Sequence[Tiling], ordering: Ordering) -> np.ndarray:
+    """For each tiling: the slots, steps and number of its aligned panels, and the entries and rows outside them."""
+    parts = {}
+    for key, cutting in {(t.cutting.aligned, t.cutting.padded): t.cutting for t in tilings}.items():
+        heights, steps = ordering.alignment(cutting)
+        rows, by_height = np.bincount(heights), np.bincount(heights, steps)
+        rows, by_height = np.append(rows, 0), np.append(by_height, 0)
+        slots = by_height[2:] @ np.arange(2, len(rows))
+        parts[key] = slots, by_height[2:].sum(), rows[2:].sum(), by_height[1], rows[1]
+    return np.array([parts[t.cutting.aligned, t.cutting.padded] for t in tilings]).T
