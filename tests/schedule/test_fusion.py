@@ -35,6 +35,22 @@ def test_one_kernel_with_no_intermediate(name, width):
     assert_matches(program(*operands), function(S, u, v))
 
 
+@pytest.mark.parametrize("function", [lambda s, u, v: np.maximum(s.T @ u - 60 * v, 0), lambda s, u, v: s.T @ u / v])
+def test_a_transposed_product_of_a_tensor_fuses_too(function):
+    program, operands = el.program(function), (el.sparse(S), RNG.random((900, 20)), RNG.random((700, 20)))
+    assert len([step for step in program.plan(*operands).schedule(0).steps if step.inputs]) == 1
+    assert_matches(program(*operands), function(S, *operands[1:]))
+
+
+@pytest.mark.parametrize(
+    "function", [lambda s, u, v: s * ((s @ v) @ v.T), lambda s, u, v: s * np.sqrt(u @ (s.T @ u).T)]
+)
+def test_scores_of_aggregated_features_are_computed_at_the_entries_only(function):
+    program, operands = el.program(function), (sp.csr_array(S), RNG.random((900, 4)), RNG.random((700, 4)))
+    assert program.plan(*operands).peak_bytes < S.nbytes
+    assert_matches(program(*operands), function(S, *operands[1:]))
+
+
 @pytest.mark.parametrize(
     "function",
     [

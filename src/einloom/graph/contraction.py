@@ -118,6 +118,15 @@ def rearranged(node: Node, modes: Sequence[int | None]) -> Node:
     return contract([(node, node.output)], output, node.dtype, node.sparse, dict.fromkeys(output, 1))
 
 
+def is_product(node: Node) -> bool:
+    return isinstance(node.operation, Contract) and node.operation.reduce == "add"
+
+
+def spliced(inner: Node, labels: list[Hashable], tag: Hashable) -> list[tuple[Node, list[Hashable]]]:
+    """The operands of `inner`, given `labels` for its output; its other indices get labels of their own."""
+    return [(o, [labels[i] if i < inner.ndim else (tag, i) for i in indices]) for o, indices in inner.terms]
+
+
 def is_rearrangement(node: Node) -> bool:
     """Whether `node` only transposes its operand, or adds or drops modes of extent 1."""
     if not isinstance(node.operation, Contract) or len(node.operands) != 1:

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Hashable
 
-from einloom.graph.contraction import contract, is_rearrangement
+from einloom.graph.contraction import contract, is_product, is_rearrangement, spliced
 from einloom.graph.nodes import Contract, Graph, Map, Node, make_node
+from einloom.optimize.sample import needed_whole
 from einloom.optimize.search import EXACT_UP_TO
 
 Term = tuple[Node, list[Hashable]]
@@ -25,6 +26,7 @@ def absorb_rearrangements(graph: Graph) -> Graph:
 
 def merge_products(graph: Graph) -> Graph:
     """Merge as far as the search stays exact, so that the result is never rated worse than what was written."""
+    whole = needed_whole(graph)
 
     def rule(node: Node, old: Node) -> Node:
         count = len(node.operands)
@@ -34,6 +36,8 @@ def merge_products(graph: Graph) -> Graph:
             inner = node.operands[position]
             if graph.uses[old.operands[position]] > 1 or not _can_merge(node, inner):
                 return False
+            if old not in whole and any(operand.sparse for operand in inner.operands):
+                return False  # only a product of dense operands can be computed at a mask's entries alone
             if count + len(inner.operands) - 1 > EXACT_UP_TO:
                 return False
             count += len(inner.operands) - 1
@@ -44,10 +48,6 @@ def merge_products(graph: Graph) -> Graph:
     return graph.rewrite(rule)
 
 
-def is_product(node: Node) -> bool:
-    return isinstance(node.operation, Contract) and node.operation.reduce == "add"
-
-
 def _can_merge(outer: Node, inner: Node) -> bool:
     if not is_product(inner) or inner.dtype != outer.dtype:
         return False
@@ -55,11 +55,6 @@ def _can_merge(outer: Node, inner: Node) -> bool:
         return False  # a broadcast, which a sum over it would have to count
     # A dense result has no absent entries, whatever it was made from, so it must not thin out a sparse one.
     return inner.sparse or not outer.sparse or not any(operand.sparse for operand in inner.operands)
-
-
-def spliced(inner: Node, labels: list[Hashable], tag: Hashable) -> list[Term]:
-    """The operands of `inner`, given `labels` for its output; its other indices get labels of their own."""
-    return [(o, [labels[i] if i < inner.ndim else (tag, i) for i in indices]) for o, indices in inner.terms]
 
 
 def _inlined(node: Node, chosen: Callable[[int], bool]) -> Node:

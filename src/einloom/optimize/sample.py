@@ -7,16 +7,15 @@ C's pattern, and so do the element-wise operations between the two.
 from collections.abc import Iterator
 from dataclasses import replace
 
-from einloom.graph.contraction import contract
+from einloom.graph.contraction import contract, is_product, spliced
 from einloom.graph.elementwise import ones_at
 from einloom.graph.nodes import Contract, Graph, Indices, Map, Node, make_node
-from einloom.optimize.merge import is_product, spliced
 
 MAX_DEPTH = 64  # dense operations in a row that are sampled, which bounds the recursion
 
 
 def sample_dense_operands(graph: Graph) -> Graph:
-    whole = _needed_whole(graph)
+    whole = needed_whole(graph)
     new: dict[Node, Node] = {}
     done: dict[tuple, Node] = {}
 
@@ -80,7 +79,7 @@ def _worth_sampling(dense: Node, mask: Node, modes: Indices) -> bool:
     return is_product(dense) and not any(operand.sparse for operand in dense.operands)
 
 
-def _needed_whole(graph: Graph) -> set[Node]:
+def needed_whole(graph: Graph) -> set[Node]:
     """The nodes that something reads in full: sampling those would only add work."""
     whole = set(graph.outputs)
     for node in reversed(graph.nodes):

@@ -17,7 +17,7 @@ import numpy as np
 from einloom.graph.elementwise import is_ones
 from einloom.graph.nodes import Contract, Map, Node
 from einloom.schedule.expressions import NATIVE
-from einloom.schedule.patterns import Patterns, is_sparse_product, keeps_pattern
+from einloom.schedule.patterns import Patterns, is_sparse_product, keeps_layouts, keeps_pattern
 
 MAX_MEMBERS = 48  # compile time grows with the nest: this many take about 50 ms
 MAX_PATHS = 4  # ways from the root to a member; x * x, repeated, would double them each time
@@ -31,7 +31,7 @@ class Group:
     variables: dict[Node, tuple[Variable, ...]]  # for each member, what each of its indices is in the nest
     source: Node | None = None  # the tensor whose pattern is walked
     modes: dict[int, Variable] = field(default_factory=dict)  # the variable of each mode of `source`
-    by_slices: bool = False  # a member reduces slices of mode 0, so that mode must be the root level
+    sliced: int | None = None  # the mode whose slices a member reduces, and which must therefore be the root level
     passes: dict[Node, Node] = field(default_factory=dict)  # the member whose walk over the entries computes each
     paths: dict[Node, int] = field(default_factory=dict)
 
@@ -122,23 +122,27 @@ def _join(group: Group, node: Node, readers: list[tuple[Node, tuple[int, ...]]],
 def _join_slices(group: Group, node: Node, variables: list[Variable], patterns: Patterns) -> bool:
     source, modes = patterns.walked(node)
     kept = [index for index in modes if index < node.ndim]
-    if node.sparse or source.ndim < 2 or [modes[index] for index in kept] != [0] or source.shape[0] == 1:
+    if node.sparse or source.ndim < 2 or len(kept) != 1:
         return False
-    root = group.root
+    root, mode = group.root, modes[kept[0]]
+    if source.shape[mode] == 1 or group.sliced not in (None, mode):
+        return False
+    if mode and not (source.ndim == 2 and keeps_layouts(source)):  # a transpose at every call costs more than it saves
+        return False
     if group.source is None:
         if not _is_elementwise(root) or node.size == 1:
             return False
         group.source = source
-        group.modes = {mode: variables[index] for index, mode in modes.items()}
+        group.modes = {own: variables[index] for index, own in modes.items()}
     else:
         leading = [v for v in root.output if v in group.modes.values()][:1] if root.sparse else []
-        if group.source is not source or group.modes[0] != variables[kept[0]] or leading not in ([], [group.modes[0]]):
+        if group.source is not source or {variables[kept[0]], *leading} != {group.modes[mode]}:
             return False
         if len(set(variables) & set(group.modes.values())) > 1:  # as in A * (A @ W), where the result is sampled
             return False
-        for index, mode in modes.items():
-            variables[index] = group.modes[mode]
-    group.by_slices = True
+        for index, own in modes.items():
+            variables[index] = group.modes[own]
+    group.sliced = mode
     return True
 
 

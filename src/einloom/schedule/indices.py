@@ -28,7 +28,7 @@ class IndexSpace:
         ]
         walked = [group.modes[mode] for mode in order]
         # With nothing but entries and scalars to read, the values are one dense vector and there is no walk.
-        self.flat = root.sparse and set(root.output) == set(walked) and not group.by_slices
+        self.flat = root.sparse and set(root.output) == set(walked) and group.sliced is None
         self.flat &= all(not variables or (o.size == 1 and set(walked).isdisjoint(variables)) for o, variables in reads)
         self.levels = 0 if self.flat else len(order)
         self.coordinates = tuple(Index(COORDINATE, level) for level in range(self.levels))

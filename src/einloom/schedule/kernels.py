@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import permutations
 
-from einloom.graph.nodes import Contract, Indices, Input, Node, identity
+from einloom.graph.nodes import Contract, Indices, identity
 from einloom.machine.host import CACHE_LINE, VectorUnit
 from einloom.schedule.expressions import COSTLY, POSITION, Access, Apply, Expr, Fold
 from einloom.schedule.formula import Formula, Operand, formulate
@@ -15,7 +15,7 @@ from einloom.schedule.jobs import Tiling, job_of
 from einloom.schedule.leaves import stripe_vectors
 from einloom.schedule.loops import place, spilled_vectors, vector_lanes
 from einloom.schedule.nest import Nest, Style
-from einloom.schedule.patterns import Patterns
+from einloom.schedule.patterns import Patterns, keeps_layouts
 from einloom.schedule.pieces import Phase, phases
 from einloom.schedule.steps import Kernel, Packing
 
@@ -35,7 +35,7 @@ def plan_kernel(group: Group, patterns: Patterns, memory: MemoryOrders, unit: Ve
     formulas = [formulate(group, order, patterns, memory) for order in _level_orders(group)]
     formula = min(formulas, key=lambda option: _nanoseconds(option, unit) + _layout_nanoseconds(group, option))
     space, root, source = formula.space, group.root, group.source
-    job = job_of(formula, unit, _is_linear(formula)) if adapt and _is_cached(source) else None
+    job = job_of(formula, unit, _is_linear(formula)) if adapt and keeps_layouts(source) else None
     packings = _packings(formula, None)
     stripe = stripe_vectors(formula, unit.width) if any(packing.pitch for packing in packings) else None
     style = Style(job is not None, stripe or spilled_vectors(formula, unit), stripe is not None)
@@ -105,11 +105,6 @@ def _placed(
     return place(formula, unit, [packing.pitch for packing in packings], style), packings
 
 
-def _is_cached(source: Node | None) -> bool:
-    """Whether layouts that are built for `source` outlive the call."""
-    return source is not None and isinstance(source.operation, Input) and not source.operation.borrowed
-
-
 def _level_orders(group: Group) -> Iterator[Indices]:
     """A few promising orders of the walked tensor's modes; the stored one first, so that it wins ties."""
     root, source = group.root, group.source
@@ -121,8 +116,8 @@ def _level_orders(group: Group) -> Iterator[Indices]:
     by_extent = sorted(source.output, key=source.shape.__getitem__)
     if root.sparse:  # the result's pattern is the first levels
         fronts = [kept]
-    elif group.by_slices:
-        fronts = [[0]]
+    elif group.sliced is not None:
+        fronts = [[group.sliced]]
     else:
         fronts = [[], sorted(kept), *([[]] if kept else [[mode] for mode in source.output])]
     orders = [tuple(dict.fromkeys([*front, *rest])) for front in fronts for rest in (source.output, by_extent)]
@@ -158,7 +153,7 @@ def _layout_nanoseconds(group: Group, formula: Formula) -> float:
     source = group.source
     if source is None or formula.space.order == source.output:
         return 0.0
-    return SORT * source.ndim * source.spec.entries / (EXPECTED_CALLS if _is_cached(source) else 1)
+    return SORT * source.ndim * source.spec.entries / (EXPECTED_CALLS if keeps_layouts(source) else 1)
 
 
 def _packing(number: int, operand: Operand, formula: Formula, packed: bool | None) -> Packing:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from einloom.graph.contraction import contract, rearranged, without_terms
-from einloom.graph.nodes import Contract, Graph, Indices, Map, Node, Opaque, Tensor, make_node
+from einloom.graph.nodes import Contract, Graph, Indices, Input, Map, Node, Opaque, Tensor, make_node
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,11 @@ def keeps_pattern(node: Node) -> bool:
     """Whether `node` has one value for each entry of its sparse operands."""
     sparse = [set(indices) for operand, indices in node.terms if operand.sparse]
     return node.sparse and isinstance(node.operation, Contract | Map) and all(s == set(node.output) for s in sparse)
+
+
+def keeps_layouts(source: Node | None) -> bool:
+    """Whether layouts that are built for `source` outlive the call."""
+    return source is not None and isinstance(source.operation, Input) and not source.operation.borrowed
 
 
 def is_sparse_product(node: Node) -> bool:

@@ -16,46 +16,47 @@ from einloom.storage.cutting import Ordering
 
 USABLE = 0.7  # of a cache for the rows that columns select; the matrix and the output stream through the rest
 WAYS = 12  # of a cache; rows a power of two apart crowd into few sets
-REMEMBERED_ROWS = 20_000  # whose lengths the branch predictor of an AMD Zen 5 learns, from call to call
+REMEMBERED_ROWS = 12_000  # whose lengths the branch predictor of an AMD Zen 5 learns, from call to call
 OVERLAPPED = 40  # entries; the processor starts on the next row while it waits for the sum of a shorter one
 
 # For each thing that `counts` counts; where there are three, for a miss in each level of the caches, and they add up.
-# They are a least-squares fit to the times of all tilings on the tuning set of the benchmarks, on an AMD Zen 5.
+# They start from timed loops on an AMD Zen 5, and are fitted to the times of all tilings on the benchmarks' tuning set
+# and on five generated matrices. No held-out matrix took part.
 NANOSECONDS: dict[str, tuple[float, ...]] = {
-    "product": (0.077,),
-    "load": (0.081,),
-    "straddling load": (0.089,),
-    "aligned step": (0.58,),
-    "staggered entry": (0.19,),
-    "short staggered step": (0.24,),
-    "single entry": (0.52,),
-    "single scalar": (0.3,),
-    "wait": (0.072,),
-    "aligned dot": (0.31,),
-    "staggered dot": (0.35,),
-    "single dot": (0,),
-    "short tile of dots": (0.16,),
-    "scattered result": (0.23,),
-    "aligned result": (0.27,),
+    "product": (0.081,),
+    "load": (0.069,),
+    "straddling load": (0.084,),
+    "aligned step": (0.43,),
+    "staggered entry": (0.15,),
+    "short staggered step": (0.2,),
+    "single entry": (0.45,),
+    "single scalar": (0.29,),
+    "wait": (0.061,),
+    "aligned dot": (0.38,),
+    "staggered dot": (0.5,),
+    "single dot": (0.12,),
+    "short tile of dots": (0.17,),
+    "scattered result": (0.24,),
+    "aligned result": (0.28,),
     "panel": (1.2,),
-    "member": (0.19,),
-    "single dot in a panel": (0.084,),
-    "single dot beside panels": (0.12,),
-    "aligned row of dots": (1.7,),
-    "unpredictable dots": (4.0,),
-    "misprediction": (3.6,),
-    "suspended line": (0,),
-    "prefetch": (0.077,),
-    "packing": (1800.0,),
-    "line": (0.13, 0, 4.6),
-    "run": (0, 1.4, 8.9),
-    "prefetched run": (0.14, 0, 0),
-    "stalled row": (3.9, 0, 24.0),
-    "panel line": (0.032, 0.18, 2.3),
-    "matrix line": (0, 0, 0),
-    "output line": (0.11, 0, 0.54),
-    "scattered output": (1.6, 0, 0),
-    "packed line": (1.4, 0, 0),
+    "member": (0.47,),
+    "single dot in a panel": (0.1,),
+    "single dot beside panels": (0.13,),
+    "aligned row of dots": (1.8,),
+    "unpredictable dots": (1.7,),
+    "misprediction": (4.0,),
+    "suspended line": (0.22,),
+    "prefetch": (0.052,),
+    "packing": (1400.0,),
+    "line": (0.13, 0.11, 2.2),
+    "run": (0.024, 1.3, 8.2),
+    "prefetched run": (0.026, 0.064, 0.76),
+    "stalled row": (1.0, 3.1, 5.5),
+    "panel line": (0.029, 0.079, 1.8),
+    "matrix line": (0.1, 0.051, 0.52),
+    "output line": (0.21, 0.21, 2.3),
+    "scattered output": (1.1, 0.46, 1.8),
+    "packed line": (1.2, 0.24, 0.57),
 }
 
 

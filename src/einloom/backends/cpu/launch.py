@@ -83,22 +83,21 @@ def launch(
     form, suspended = None, 0
     if layout:
         panels, tiling = layout
-        form, tables, band = Form.of(panels, tiling), panels.tables, panels.cutting.band
+        form, tables, band = Form.of(panels, tiling), (_NOTHING, *panels.tables), panels.cutting.band
         words += tiling.sweep or len(panels.tables.bands), band, panels.tables.bands.size
         suspended = split.threads * band * suspended_bytes(nest) if form.tiled else 0
     job = _routine(nest, formats, checks, form).job(words, split)
     plain_job, finish = partial(job, _NOTHING, _NOTHING), long_rows(kernel, walked)
 
     def plain(arrays: Sequence[np.ndarray], output: np.ndarray | None = None) -> np.ndarray | None:
-        status = plain_job(output := create() if output is None else output, *arrays)
+        status = plain_job(output := create() if output is None else output, *arrays, *tables)
         return output if not status else finish(arrays, output) if status == UNFINISHED else None
 
     def general(given: Sequence[np.ndarray], output: np.ndarray | None = None) -> np.ndarray | None:
         arrays = list(given)
         for position, pack in packers:
             arrays[position] = pack(arrays[position])
-        if layout:
-            arrays += workspace("suspended", (suspended,), _BYTE) if suspended else _NOTHING, *tables
+        arrays += (workspace("suspended", (suspended,), _BYTE), *tables[1:]) if suspended else tables
         scratch = workspace("scratch", (scratch_bytes,), _BYTE) if scratch_bytes else _NOTHING
         further = allocate((copies - 1, pitch), dtype, kernel.fill) if copies > 1 else _NOTHING
         if (status := job(further, scratch, output := create() if output is None else output, *arrays)) >= FAILED:
@@ -109,7 +108,7 @@ def launch(
                     getattr(np, kernel.combine or "")(output, further[copy, :size].reshape(shape), out=output)
         return finish(given, output) if status else output
 
-    return general if packers or scratch_bytes or copies > 1 or layout else plain
+    return general if packers or scratch_bytes or copies > 1 or suspended else plain
 
 
 def long_rows(kernel: Kernel, walked: Walked) -> Callable[[Sequence[np.ndarray], np.ndarray], np.ndarray | None]:
