@@ -1,8 +1,6 @@
 """How good the model's choice of a layout is, and what the layout costs."""
 
-import gc
 import time
-import tracemalloc
 from collections.abc import Iterator
 from functools import partial
 from statistics import median
@@ -48,11 +46,7 @@ def costs(selection: Selection) -> Iterator[Reading]:
             x.tune(einsum, b, seconds=0)
             samples.append(time.perf_counter() - start - timing.time_call(partial(einsum, x, b)))
         yield Reading(f"time {variant}", median(samples[1:]) / spmm, 20, "x", kind="time over an SpMM of width 128")
-        tracemalloc.start()
-        x = el.sparse(a).tune(einsum, b, seconds=0)
-        held = tracemalloc.get_traced_memory()[0]
-        del x
-        gc.collect()
-        share = (held - tracemalloc.get_traced_memory()[0]) / workloads.stored_bytes(a) - 1
-        tracemalloc.stop()
+        usage = x._data.pattern.usage
+        arrays = [*(table for panels in usage.layouts.values() for table in panels.tables), *x._data.spread.values()]
+        share = sum(array.nbytes for array in arrays) / workloads.stored_bytes(a)
         yield Reading(f"bytes {variant}", share, 1.5, "x", kind="bytes over CSR's")

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -80,6 +80,7 @@ class AdaptiveLaunch:
     def __init__(self, kernel: Kernel, walked: Walked, shape: tuple[int, ...], plain: Launch) -> None:
         self.kernel, self.walked, self.shape, self.plain = kernel, walked, shape, plain
         self.key, self.finish = key_of(kernel, walked), long_rows(kernel, walked)
+        self.retiled = lru_cache(KEPT_LAUNCHES)(partial(retiled, kernel))
         self.positions = [number for number, read in enumerate(kernel.reads[: kernel.nest.operands]) if read.sparse]
 
     def __call__(self, arrays: Sequence[np.ndarray], sparse: Sequence[Stored]) -> np.ndarray | None:
@@ -121,7 +122,7 @@ class AdaptiveLaunch:
             if len(record.launches) >= KEPT_LAUNCHES:
                 record.launches.clear()
             layout = None if panels is None else (panels, choice.tiling)
-            known = launch(retiled(self.kernel, choice.tiling), own, self.walked, self.shape, layout)
+            known = launch(self.retiled(choice.tiling), own, self.walked, self.shape, layout)
             record.launches[self] = known
         if (output := known(own)) is None:  # NaN, which padding may have made
             return self.plain(arrays)

@@ -4,7 +4,7 @@ A statement runs for several places at once where the layout offers them. Scalar
 lanes of a vector, loops are shared, and what two places both read is loaded once.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial, reduce
 from itertools import product
 from typing import Any
@@ -45,8 +45,7 @@ class _Sum:
         chain, lanes = self.chains[turn % len(self.chains)], self.lanes
         total = arithmetic.accumulate(self.reduce, before := chain.load(0, lanes, lanes), value)
         if not isinstance(active, int) or active < lanes:
-            # The count goes through an argument: LLVM turns a choice by a constant mask into far slower shuffles.
-            count = self.frame.chunk.chunks >> 62 | active if isinstance(active, int) else active
+            count = self.frame.zero | active  # LLVM turns a choice by a constant mask into far slower shuffles
             total = arithmetic.apply("where", lane_mask(self.frame.code, lanes, count), total, before)
         chain.store(0, total, lanes, lanes)
 
@@ -69,7 +68,7 @@ class Emitter:
         places = [place for pack in packs for place in pack]
         for statement in statements:
             if isinstance(statement, Assign) and statement.along:
-                self.assign_vectors(statement, statement.along, places)
+                self.assign_vectors(statement, statement.along, packs)
             elif isinstance(statement, Assign):
                 for pack in packs:
                     self.update(
@@ -87,13 +86,13 @@ class Emitter:
             else:
                 self.loop(statement, packs)
 
-    def evaluate(self, expr: Expr, read: Callable[[Expr], Number], known: dict) -> Number:
+    def evaluate(self, expr: Expr, read: Callable[[Expr], Number], known: dict, given: Collection[Expr] = ()) -> Number:
         """`known` has the functions that were applied before, to the very same numbers."""
         if isinstance(expr, Literal):
             return arithmetic.literal(self.code, expr.value, expr.dtype)
-        if not isinstance(expr, Apply):
+        if not isinstance(expr, Apply) or expr in given:
             return read(expr)
-        values = tuple(self.evaluate(argument, read, known) for argument in expr.arguments)
+        values = tuple(self.evaluate(argument, read, known, given) for argument in expr.arguments)
         if (key := (expr.function, expr.dtype, values)) not in known:
             is_cast = expr.function == "cast"
             known[key] = (
@@ -120,17 +119,21 @@ class Emitter:
             total = self.accumulate(assign, frame.read_pack(target, pack), value) if assign.reduce else value
             frame.write_pack(target, total, pack)
 
-    def assign_vectors(self, assign: Assign, along: Index, places: Sequence[Place]) -> None:
+    def assign_vectors(self, assign: Assign, along: Index, packs: Sequence[Pack]) -> None:
+        places = [place for pack in packs for place in pack]
+        weights = self.weights(assign.value, along, packs)
         frame, target, pieces, known = self.frame, assign.target, self.frame.tiles[along], dict[tuple, Number]()
 
         def value_at(place: Place, piece: Piece) -> Number:
             def read(leaf: Expr) -> Number:
+                if (leaf, id(place)) in weights:
+                    return weights[leaf, id(place)]
                 spot = place.spot(leaf) if isinstance(leaf, Access) else id(place)
                 if (key := (leaf, spot, along in leaf.dense and piece.number + 1)) not in known:
                     known[key] = frame.read(leaf, place, piece)
                 return known[key]
 
-            return self.evaluate(assign.value, read, known)
+            return self.evaluate(assign.value, read, known, {expr for expr, _ in weights})
 
         if assign in self.dots:
             for piece, (place, dot) in product(pieces, zip(places, self.dots[assign])):
@@ -149,6 +152,23 @@ class Emitter:
             for place in group if assign.reduce else ():
                 total = self.accumulate(assign, total, value_at(place, piece), narrow)
             frame.write(target, total, group[0], piece)
+
+    def weights(self, value: Expr, along: Index, packs: Sequence[Pack]) -> dict[tuple[Expr, int], Number]:
+        """The computed scalars that are arguments of `value`, by place. Each pack's go through memory together.
+
+        A load broadcasts for free, where picking a lane from a register takes two shuffles.
+        """
+        found = {}
+        for expr in value.children if len(packs[0]) > 1 else ():
+            temporaries = [a for a in expr.parts() if isinstance(a, Access) and a.buffer > self.frame.nest.operands]
+            if along in expr.dense or not expr.children or not temporaries or is_shared(temporaries[0], packs[0]):
+                continue
+            for pack in packs:
+                lanes = Array.on_stack(self.code, size := pack_lanes(pack), expr.dtype)
+                lanes.store(0, self.evaluate(expr, partial(self.frame.read_pack, pack=pack), {}), size, size)
+                lanes = Array.at(lanes.location() + self.frame.zero, expr.dtype)
+                found |= {(expr, id(place)): lanes[lane] for lane, place in enumerate(pack)}
+        return found
 
     def loop(self, loop: Loop, packs: Sequence[Pack]) -> None:
         with self.code.loop(*self.span(loop.index, 1)) as value, self.frame.binding(loop.index, value):

@@ -95,6 +95,7 @@ class Frame:
         extents = [self.extents[Index(COORDINATE, level)] for level in range(nest.levels)]
         self.levels = read_levels(code, arguments, formats, extents, self.entries, checks)
         self.top = Place({Index(POSITION, -1): code.constant(0)}, arrays)
+        self.zero = self.chunk.chunks >> 62  # which LLVM cannot see, for what it must not simplify
         self.status = code.variable(0)
         self.bound: dict[Index, Any] = {}  # dense indices
         self.tiles: dict[Index, list[Piece]] = {}

@@ -26,6 +26,9 @@ def merge(keep: str, first: Stored, second: Stored) -> tuple[Stored, Stored]:
     first, second = tensors = first.checked(), second.checked()
     if first.pattern is second.pattern:
         return first, second
+    alike = first.pattern.sizes == second.pattern.sizes and first.pattern.formats == second.pattern.formats
+    if alike and all(map(np.array_equal, first.pattern.arrays, second.pattern.arrays)):
+        return first, Stored(first.pattern, second.values)
     shape, entries, upper = first.shape, len(first.values) + len(second.values), None
     leaves = [t.pattern.levels[-1].compressed(t.pattern.sizes[-2]) for t in tensors]
     if len(shape) == 1:

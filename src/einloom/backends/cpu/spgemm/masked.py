@@ -1,7 +1,8 @@
 """The product of two matrices at the entries of a third, times those. The rest of it is never stored.
 
 A row clears a dense accumulator under the mask, adds all its products without a branch, and reads the same places back.
-Where a row on the right is far longer than the mask's, the mask's columns are searched for in it instead.
+Where a row on the right is far longer than the mask's, the mask's columns are searched for in it instead, and
+one that lies wholly to its left or right is skipped.
 """
 
 import numpy as np
@@ -58,9 +59,14 @@ def _masked(
         with code.loop(first, last) as entry:
             column = mask.columns.index(entry)
             sums[column] = masks[column // terms.lanes] = 0
-        with code.if_(first < last), code.loop(*a.row(row)) as left:
+        with code.if_(first < last), code.loop(*a.row(row)) as left, code.escapable() as skip:
             factor, inner = a.values[left], a.columns.index(left)
             start, stop = b.row(inner)
+            with code.if_(start.equals(stop)):
+                skip()
+            before = b.columns.index(stop - 1) < mask.columns.index(first)
+            with code.if_(before | (b.columns.index(start) > mask.columns.index(last - 1))):
+                skip()
             searching = stop - start > (last - first) * SEARCH_COST
             with code.if_(searching), code.loop(first, last) as entry:
                 position = _search(b.columns, start, stop, column := mask.columns.index(entry))

@@ -55,7 +55,12 @@ def sparse_product(node: Node) -> Callable[..., Tensor]:
         return Pattern(made, (Dense(made[0]), Compressed(product.pointers, product.columns)))
 
     def run(*operands: Stored) -> Tensor:
-        tensors = [operands[number].checked().transposed(order) for number, order in modes.operands]
+        # A caller's matrix that is given twice, as in A @ A, is checked once.
+        keys = [
+            (tensor.shape, tensor.pattern.formats, id(tensor.values), *map(id, tensor.pattern.arrays))
+            for tensor in operands
+        ]
+        tensors = [operands[keys.index(keys[number])].checked().transposed(order) for number, order in modes.operands]
         values = [np.require(tensor.values, dtype, ["C", "A"]) for tensor in tensors]
         pattern_of: Callable[[Rows], Pattern]
         if plain and len(made) == 2 and is_direct([max(node.extents)], sum(map(len, values))):

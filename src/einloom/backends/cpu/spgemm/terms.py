@@ -22,7 +22,7 @@ from einloom.native.compiler import host_target
 from einloom.native.routine import Chunk, generated
 
 GROUPED_FROM = 2.5  # entries in a group, on average, from which groups were faster on an AMD Zen 5
-USES_FROM = 6  # products with each entry of the right operand, from which it pays to look for groups
+USES_FROM = 12  # products with each entry of the right operand, from which it pays to look for groups
 GROUPING_SECONDS = 0.5e-9  # for an entry, in either pass
 
 
