@@ -46,6 +46,7 @@ JOBS = {
     "scaled": lambda s, u, v: el.einsum("ij,jk,ik->ik", s, v, u),
     "sddmm": lambda s, u, v: s * (u @ v.T),
     "fused": lambda s, u, v: (s * (u @ v.T)) @ v,
+    "row totals": lambda s, u, v: (s * (u @ v.T)).sum(axis=1),
     "squares": lambda s, u, v: (s * s) @ v,
     "softmax": softmax,
 }
@@ -108,6 +109,7 @@ def test_every_job_keeps_its_bits(name, width, dtype):
         ("spmm", 9, "f2"),
         ("sddmm", 1, "f8"),
         ("sddmm", 5, "c8"),
+        ("row totals", 230, "f8"),
         ("fused", 230, "f8"),
     ],
 )

@@ -51,6 +51,12 @@ def test_the_answer_is_numpys_with_the_same_bits_every_time(name, kind, split):
     assert all(dense(program(s, U, V)).tobytes() == dense(first).tobytes() for _ in range(20))
 
 
+def test_a_matrix_of_long_rows_alone_needs_no_layout(split):
+    x = el.sparse(S[[0, 31]]).tune("ij,jk->ik", V, seconds=0.01)
+    assert_matches(x @ V, S[[0, 31]] @ V)
+    assert "layout: CSR" in str(el.einsum_plan("ij,jk->ik", x, V))
+
+
 def test_a_sparse_result_with_a_dense_tail(split):
     x = el.sparse(np.pad(S, ((40_000, 0), (0, 0))))
     result = el.einsum("ij,jk->ik", x, V, sparse=True)

@@ -40,7 +40,7 @@ class Candidates:
         self.sharing = _sharing(self._orderings[0])
         listed, rated = tilings(job, rows, width, pattern.nnz, host_caches(), threads), list[tuple[float, Tiling]]()
         if self._orderings[0].signature.entries < LEAST_ENTRIES // 2:  # the long rows are all there is
-            listed = listed[:1]
+            rated, self._orderings = [(0.0, listed[0])], []
         elif every_order or self.sharing < CLUSTERED_FROM:
             self._orderings.append(Ordering(self.matrix, width, True, self._left_out))
         for reordered, ordering in enumerate(self._orderings):

@@ -50,7 +50,8 @@ def _cuttings(job: Job, columns: int, length: float, caches: Caches) -> Iterator
             vectors = (width if width <= SHORT_TILE else NARROW) if job.dots else tile(job.registers // height)
             rest = min(8 if narrow else min(height, 4) if job.tileable else 1, job.registers // vectors)
             yield Cutting(reordered, height, max(rest, 1), SORTED_BANDS[0] if narrow else SHORT_BAND), vectors
-    if job.passes > 1 or not job.column_bytes:
+    # A row's sums can wait for its next tile of columns only if it is walked once, and not for each tile of the width.
+    if job.passes > 1 or (job.sums and not job.dots and not job.tileable) or not job.column_bytes:
         return
     for height in (8, 4, 2) if job.tileable else (1,) if job.vectors else (8,):
         vectors = tile(min(job.registers, 2 * SHORT_TILE) // height if job.tileable else SHORT_TILE)

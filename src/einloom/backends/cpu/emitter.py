@@ -158,7 +158,7 @@ class Emitter:
 
         A load broadcasts for free, where picking a lane from a register takes two shuffles.
         """
-        found = {}
+        found: dict[tuple[Expr, int], Number] = {}
         for expr in value.children if len(packs[0]) > 1 else ():
             temporaries = [a for a in expr.parts() if isinstance(a, Access) and a.buffer > self.frame.nest.operands]
             if along in expr.dense or not expr.children or not temporaries or is_shared(temporaries[0], packs[0]):

@@ -102,6 +102,8 @@ class _PanelEmitter(Emitter):
         if walk.level == 0:
             return self.walk_panels(walk, *pack)
         if self.form.tiled:
+            for index in self.frame.bound.keys() - self.around:
+                assert sum(piece.active for piece in self.frame.tiles[index]) == self.frame.extents[index]
             with self.code.if_(has(self.panel.kind, RESUMED)):
                 self.move_sums(walk, pack, resume=True)
         self.walk_steps(walk, pack)
@@ -113,6 +115,7 @@ class _PanelEmitter(Emitter):
             self.check_sums(walk, pack)
 
     def walk_panels(self, walk: Walk, top: Place) -> None:
+        self.around = set(self.frame.bound)  # the dense indices whose loops are outside the panels
         with each_panel(self.code, self.tables, *self.bands) as self.panel, self.code.escapable() as self.suspend:
             for shape in self.form.shapes:
                 self.shape = shape
