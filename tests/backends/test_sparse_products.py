@@ -125,6 +125,12 @@ def test_published_triangle_counts(data, name, triangles):
     assert el.einsum("ij,jk,ik->", a, a, a) == 6 * triangles
 
 
+def test_half_precision_merges():
+    a, b = (whole_numbers(RNG, (9, 8), "f2", 0.5) for _ in range(2))
+    assert_matches(el.einsum("ab,ab->ab", el.sparse(a), el.sparse(b)), a * b)
+    assert_matches(el.sparse(a) + el.sparse(b).T.T, a + b)
+
+
 @pytest.mark.parametrize("shape", [(30_000,), (90, 80), (9, 40, 30), (5, 6, 7, 8, 9)])
 def test_sums_products_and_transposes_on_several_threads(shape):
     a, b = (whole_numbers(RNG, shape, "f8", density) for density in (0.4, 0.05))

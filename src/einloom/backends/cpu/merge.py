@@ -8,7 +8,7 @@ import numpy as np
 from einloom.backends.cpu.rows import Rows, is_direct, merge_sorted
 from einloom.machine.memory import require_memory
 from einloom.native import arithmetic
-from einloom.native.arrays import Array
+from einloom.native.arrays import Array, as_bits
 from einloom.native.buffers import allocate
 from einloom.native.builder import Code, Value
 from einloom.native.chunks import split_work
@@ -41,16 +41,15 @@ def merge(keep: str, first: Stored, second: Stored) -> tuple[Stored, Stored]:
         united = merge("union", *lengths)
         upper, pointers = united[0].pattern, [np.r_[0, np.cumsum(side.values, dtype=np.int64)] for side in united]
     sides = tuple(
-        Rows(own, level.coordinates, np.require(tensor.values, None, ["C", "A"]))
-        for own, level, tensor in zip(pointers, leaves, tensors)
+        Rows(own, level.coordinates, as_bits(tensor.values)) for own, level, tensor in zip(pointers, leaves, tensors)
     )
     split, counts = split_work(entries * STEP_SECONDS), np.zeros(len(pointers[0]), np.int64)
     _merge(split, sides, counts, (), keep=keep)
     nnz = int(np.cumsum(counts, out=counts)[-1])
     types = index_type(max(nnz, shape[-1])), first.dtype, second.dtype
     require_memory(nnz * sum(t.itemsize for t in types), f"a sum with {nnz:,} entries", "add slice by slice")
-    columns, x, y = outputs = tuple(allocate((nnz,), dtype) for dtype in types)
-    _merge(split, sides, starts := counts.astype(types[0]), outputs, keep=keep)
+    columns, x, y = (allocate((nnz,), dtype) for dtype in types)
+    _merge(split, sides, starts := counts.astype(types[0]), (columns, as_bits(x), as_bits(y)), keep=keep)
     pattern = first.pattern if keep == "first" else _with_leaves(shape, upper, Compressed(starts, columns))
     return Stored(pattern, x), Stored(pattern, y)
 
