@@ -224,3 +224,11 @@ def test_a_sparse_product_too_large_for_memory_is_refused_with_its_size(monkeypa
     column = sp.csr_array(np.ones((5000, 1)))
     with pytest.raises(MemoryError, match="25,000,000 entries"):
         el.einsum("ij,kj->ik", column, column)
+
+
+@pytest.mark.parametrize(("corner", "expected"), [(0, 0), (3, np.nan)])
+def test_an_empty_diagonal_times_nan_is_absent(corner, expected):
+    a, poisoned = el.sparse(np.array([[0, 0], [2.0, corner]])), np.array([np.nan, 1])
+    np.testing.assert_equal(el.einsum("aa,->", a, np.nan), expected)
+    np.testing.assert_equal(el.einsum("aa,b->b", a, poisoned), [expected, corner])
+    np.testing.assert_equal(el.einsum("b,aa->", el.sparse(poisoned), a), expected)

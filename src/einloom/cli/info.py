@@ -10,7 +10,8 @@ import einloom as el
 from einloom.cli.job import is_root, say
 from einloom.machine.atomic import check_replaceable, replacing
 from einloom.machine.memory import format_bytes
-from einloom.report.layouts import choice_for, describe_layout, draw_layout
+from einloom.report.layouts import choice_for, describe_layout
+from einloom.report.picture import draw_layout
 from einloom.schedule.jobs import suits_panels
 from einloom.storage.panels import Panels
 

@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from einloom.graph.contraction import contract, without_terms
-from einloom.graph.nodes import Contract, Node
+from einloom.graph.elementwise import BOOL, Argument, elementwise, ones_at
+from einloom.graph.nodes import Contract, Input, Node, constant
 from einloom.optimize.cost import CostModel, Tree, masked_product
 from einloom.storage.statistics import Support
 
@@ -77,7 +78,18 @@ def ordered(node: Node, search: Search) -> Node:
         return contract(step, output, dtype, sparse, dict(enumerate(node.extents)))
 
     tree = search(CostModel(leaves, frozenset(node.output), node.extents, may_densify=not node.sparse))
-    return finished(factors(tree), node.output, node.dtype, node.sparse)
+    return _unless_empty(node, finished(factors(tree), node.output, node.dtype, node.sparse))
+
+
+def _unless_empty(node: Node, result: Node) -> Node:
+    """Of two operands, a sparse one that is summed on its own gives 0 if it is empty, whatever the other holds."""
+    if len(node.operands) != 2 or node.sparse or node.dtype.kind not in "fc":
+        return result
+    for (operand, indices), other in zip(node.terms, node.inputs[::-1]):
+        if operand.sparse and not isinstance(operand.operation, Input) and {*node.output, *other}.isdisjoint(indices):
+            occupied = contract([(ones_at(operand), indices)], [], BOOL, False)
+            result = elementwise(np.where, [*map(Argument, (occupied, result, constant(0, node.dtype)))])
+    return result
 
 
 def _interleaved(first: Sequence[int], second: Sequence[int], kept: frozenset[int]) -> list[int]:

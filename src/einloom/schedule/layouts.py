@@ -14,7 +14,7 @@ from einloom.storage.panels import TALLEST, Cutting, Panels
 from einloom.storage.pattern import Pattern
 
 MOST_BYTES = 1.5  # of a layout, over those of CSR
-LEAST_GAIN = 1.08  # over CSR, by the model, for which a layout is built; the model errs by about as much
+LEAST_GAIN = 1.13  # over CSR, by the model, for which a layout is built; the model errs by about as much
 # Entries for each active column, in panels of the greatest height.
 ALIGNED_FROM = 1.15  # below this, no aligned panels are looked for
 CLUSTERED_FROM = 3.0  # from here on, rows are in a good order already

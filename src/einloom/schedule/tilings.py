@@ -11,7 +11,8 @@ from einloom.storage.panels import Cutting
 SHORT_BAND, SORTED_BANDS, TILED_BAND = 64, (256, 2048), 512  # rows; the more are sorted together, the less is padded
 SWEEPS = (8, 1 << 20)  # bands: some hundred rows, and all of a chunk
 BANDS_PER_THREAD = 4  # at least, so that threads end together
-LEAST_SEGMENT, LEAST_DOTS = 3, 8  # entries of a row in a tile of the columns, on average; dot products go by eights
+LEAST_SEGMENT = 8  # entries of a row in a tile of the columns, on average; with fewer, suspending sums costs more
+BLOCK_SHARES = 0.93, 0.62  # of the registers for a block of dot products, narrow and wide; more made LLVM spill
 NARROW, SHORT_TILE = 2, 8  # vectors
 
 
@@ -22,7 +23,7 @@ def tilings(job: Job, rows: int, columns: int, entries: int, caches: Caches, thr
     found = []
     for cutting, vectors in _cuttings(job, columns, entries / rows, caches):
         cutting = cutting._replace(band=min(cutting.band, most), padded=job.linear and not job.by_entry)
-        block = job.registers * (12 if job.vectors <= NARROW else 8) // 13 if job.dots and cutting.aligned > 1 else 0
+        block = int(job.registers * BLOCK_SHARES[job.vectors > NARROW]) if job.dots and cutting.aligned > 1 else 0
         sweeps: tuple[int, ...] = (0,)
         if job.tileable and (cutting.tile or vectors < job.vectors):
             sweeps = (1,) if cutting.tile else (0, SWEEPS[-1]) if cutting.is_plain else (0, *SWEEPS)
@@ -58,5 +59,5 @@ def _cuttings(job: Job, columns: int, length: float, caches: Caches) -> Iterator
         nbytes = job.column_bytes * vectors / width if job.tileable else job.column_bytes
         for cache in (caches.first * 2 // 3, caches.first * 4 // 3, caches.second // 2):
             tiles = -(-columns * nbytes // cache)
-            if 1 < tiles <= length / (LEAST_DOTS if job.dots else LEAST_SEGMENT):
+            if 1 < tiles <= length / LEAST_SEGMENT:
                 yield Cutting(staggered=height, band=TILED_BAND, tile=int(-(-columns // tiles))), vectors

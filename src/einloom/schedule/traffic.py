@@ -121,16 +121,17 @@ def counts(job: Job, tilings: tuple[Tiling, ...], ordering: Ordering, caches: Ca
     # A tile of the width is a run of lines in each dense row. Between two uses, the rows of one sweep come by.
     share = np.where(sweep > 0, vectors / width, 1)
     runs, swept = 1 / share, np.minimum(np.maximum(sweep, 1) * band, rows)
-    lines = np.maximum(job.column_bytes / CACHE_LINE + straddling * runs * 0.75, 1)
+    pitch = job.column_bytes + packed * (-job.column_bytes % CACHE_LINE) * (job.column_bytes > CACHE_LINE // 2)
+    lines = np.maximum(pitch / CACHE_LINE + straddling * runs * 0.75, 1)
     stride = job.column_bytes & -job.column_bytes
     shuffled, per_band, per_sweep = (height > 1) * ordering.irregularity, *signature.segments(np.array([band, swept]))
     stream = (slots + loose) * job.value_bytes + loads * np.where(is_plain | (ordering.width > 1 << 16), 4, 2)
-    dense_bytes = signature.columns * job.column_bytes
+    dense_bytes = signature.columns * pitch
     total = stream + rows * job.row_bytes + dense_bytes * (1 + packed)
     counted = {(name, 0): count for name, count in work.items()}
     for level, size in enumerate(caches):
-        whole = USABLE * size / max(job.column_bytes, 1)
-        crowded = np.maximum(job.column_bytes * share, (1 - packed) * min(stride, size // WAYS))
+        whole = USABLE * size / np.maximum(pitch, 1)
+        crowded = np.maximum(pitch * share, (1 - packed) * min(stride, size // WAYS))
         held = USABLE * size / np.maximum(crowded, 1)
         missed = np.maximum(signature.misses(held * tiles), np.where(tile, per_band, per_sweep * (sweep > 0)))
         missed = np.minimum(missed, signature.misses(whole))
