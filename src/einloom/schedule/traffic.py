@@ -21,7 +21,7 @@ OVERLAPPED = 40  # entries; the processor starts on the next row while it waits 
 
 # For each thing that `counts` counts; where there are three, for a miss in each level of the caches, and they add up.
 # They start from timed loops on an AMD Zen 5, and are fitted to the times of all tilings on the benchmarks' tuning set
-# and on five generated matrices. No held-out matrix took part.
+# and on five generated matrices. No held-out matrix was in the fit.
 NANOSECONDS: dict[str, tuple[float, ...]] = {
     "product": (0.081,),
     "load": (0.069,),
