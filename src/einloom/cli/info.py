@@ -65,6 +65,7 @@ def _show_layout(matrix: el.SparseTensor, width: int) -> Panels | None:
     if kernel is None or kernel.job is None:
         say("    layout: CSR\n    why: it has too few entries to gain from another")
         return None
-    for line in describe_layout(kernel, matrix._data.pattern):
+    chosen = choice_for(kernel, matrix._data.pattern)
+    for line in describe_layout(kernel, chosen):
         say(f"    {line}")
-    return choice_for(kernel, matrix._data.pattern)[0].panels
+    return chosen[0].panels

@@ -26,12 +26,13 @@ def choice_for(kernel: Kernel, pattern: Pattern) -> tuple[Choice, int]:
     return choose(key[0], pattern, *key[1:], usage.layouts), max(calls, 1)
 
 
-def describe_layout(kernel: Kernel, pattern: Pattern | None) -> Iterator[str]:
+def describe_layout(kernel: Kernel, chosen: tuple[Choice, int] | None) -> Iterator[str]:
+    """`chosen` is from `choice_for`, or None if the pattern is not known."""
     assert kernel.job is not None
-    if pattern is None:
+    if chosen is None:
         yield "layout: CSR, and panels if the pattern favours them and reuse repays them"
         return
-    choice, calls = choice_for(kernel, pattern)
+    choice, calls = chosen
     tiling, panels = choice.tiling, choice.panels
     when = f" after {calls:,} more call{'s' * (calls > 1)}" if calls and panels else ""
     yield f"layout{when}: {', '.join(_parts(panels, kernel.job.value_bytes)) if panels else 'CSR'}"

@@ -7,7 +7,7 @@ from einloom.graph.nodes import Constant, Contract, Indices, Input, Map, Node, c
 from einloom.machine.memory import format_bytes
 from einloom.mapping.mapping import Mapping
 from einloom.report.figures import Totals, format_seconds
-from einloom.report.layouts import describe_layout
+from einloom.report.layouts import choice_for, describe_layout
 from einloom.schedule.expressions import Access, Apply, Expr, Literal
 from einloom.schedule.fusion import is_matrix_product
 from einloom.schedule.nest import Assign, Block, Declare, Loop, Prefetch, Tiles
@@ -82,7 +82,8 @@ def describe_steps(schedule: Schedule, loops: bool, patterns: dict[int, Pattern]
         yield f"  {names[node]}: {node.spec} = {text}"
         yield f"      {_method(node, kernel, names)}" + (f"; {format_count(step.flops, 'flop')}" if step.flops else "")
         if kernel and kernel.job and isinstance(walked := kernel.reads[-1].operation, Input):
-            yield from (f"      {line}" for line in describe_layout(kernel, patterns.get(walked.position)))
+            chosen = choice_for(kernel, patterns[walked.position]) if walked.position in patterns else None
+            yield from (f"      {line}" for line in describe_layout(kernel, chosen))
         if kernel and loops:
             buffers = [*(expression(read) for read in kernel.reads[: kernel.nest.operands]), names[node]]
             yield from (f"        {line}" for line in _block(kernel.nest.body, buffers))

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from einloom.machine.host import VectorUnit
-from einloom.schedule.expressions import COORDINATE, COSTLY, POSITION, Access, Apply, Fold, Index
+from einloom.schedule.expressions import COORDINATE, POSITION, Access, Fold, Index
 from einloom.schedule.formula import Formula
 from einloom.schedule.leaves import is_tileable
 from einloom.schedule.loops import accumulators, vector_lanes
@@ -18,11 +18,9 @@ WIDEST_BYTES = 8192  # of a row that a panel keeps on the stack for each member
 
 class Job(NamedTuple):
     vectors: int  # in the width; 0 if there is none
-    vector_bytes: int
     registers: int  # that are free for sums
     sums: int  # of vectors over the entries, as in SpMM
     dots: int  # for each entry, as in SDDMM
-    scalars: int  # operations on scalars for each entry, counting a costly one as several
     passes: int  # over a row's entries
     column_bytes: int  # of the dense rows that an entry's column selects
     row_bytes: int  # of those that its row selects, the output's too
@@ -73,14 +71,11 @@ def job_of(formula: Formula, unit: VectorUnit, linear: bool) -> Job | None:
         return None
     folds = [part for part in parts if isinstance(part, Fold)]
     passes = [fold for fold in folds if fold.index.kind == COORDINATE]
-    scalars = [part.function for part in parts if isinstance(part, Apply) and part.depth == 1 and not part.dense]
     return Job(
         vectors=-(-width // lanes),
-        vector_bytes=unit.width,
         registers=accumulators(formula, unit),
         sums=sum(bool(fold.dense) for fold in passes),
         dots=sum(fold.depth == 1 for fold in folds),
-        scalars=sum(COSTLY.get(function, 1) for function in scalars),
         passes=len(passes) + by_entry,
         column_bytes=nbytes(column),
         row_bytes=nbytes(row),
