@@ -45,7 +45,13 @@ def parse_arguments() -> argparse.Namespace:
             parser.error(f"unknown {kind}: {', '.join(unknown)}; choose from {', '.join(known)}")
     if not any(
         arguments.only in case.name
-        for case in cases.MATRICES + cases.SQUARED + cases.SKEWED + cases.TENSORS + PROGRAMS + TEN_OPERATIONS
+        for case in cases.MATRICES
+        + cases.SQUARED
+        + cases.SKEWED
+        + cases.TENSORS
+        + cases.DECOMPOSED
+        + PROGRAMS
+        + TEN_OPERATIONS
     ):
         parser.error(f"no input has {arguments.only!r} in its name; see benchmarks/cases.py and programs.py")
     if arguments.json and not arguments.json.parent.is_dir():

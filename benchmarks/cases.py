@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -15,6 +15,7 @@ DTYPES = ("float32", "float64")
 WIDTHS = (1, 7, 32, 33, 100, 128, 300, 512)
 LARGE_WIDTHS = (1, 7, 32, 100, 512)
 RANKS = (16, 32)
+CP_RANKS, LARGE_CP_RANKS = (8, 16, 32, 100, 128), (8, 32, 128)
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,24 @@ TENSORS = (
     real_tensor("nycflights13", TUNING),
     Case("skewed", TUNING, partial(generators.skewed, (2_000, 400, 100_000), 5_200_000), (32,), large=True),
 )
+
+
+def large_tensor(name: str, set: str, generator: Callable, *arguments: object) -> Case:
+    return Case(name, set, partial(generator, *arguments), LARGE_CP_RANKS, large=True)
+
+
+DECOMPOSED = (
+    *(replace(case, widths=CP_RANKS) for case in TENSORS if case.path),
+    replace(TENSORS[-1], widths=LARGE_CP_RANKS),
+    large_tensor("sessions", TUNING, generators.sessions, (140_000, 27_000, 250), 12_000_000, 1, 12),
+    large_tensor("two-long", TUNING, generators.skewed, (600_000, 40, 300_000), 8_000_000),
+    large_tensor("four-modes", TUNING, generators.sessions, (60, 200_000, 7, 20_000), 6_000_000, 3, 3),
+    large_tensor("short-modes", HELD_OUT, generators.skewed, (180, 24, 1_100, 1_700), 6_000_000),
+    large_tensor("heavy-slice", HELD_OUT, generators.one_heavy_slice, (50, 200_000, 5_000), 8_000_000),
+    large_tensor("five-modes", HELD_OUT, generators.sessions, (300, 4_000, 12, 50, 150_000), 6_000_000, 1, 5),
+    large_tensor("fifty-million", HELD_OUT, generators.sessions, (480_000, 18_000, 2_200), 51_000_000, 1, 4),
+)
+DENSE_SHAPES = ((200, 200, 200), (512, 3, 3, 512), (2000, 100, 30), (40, 40, 40, 40), (30, 20, 10))
 
 
 @dataclass(frozen=True)

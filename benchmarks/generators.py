@@ -52,3 +52,24 @@ def skewed(shape: tuple[int, ...], draws: int) -> Pattern:
     rng = np.random.default_rng(0)
     coords = [rng.permutation(extent)[(extent * rng.random(draws) ** 3).astype(int)] for extent in shape]
     return distinct(np.array(coords), shape)
+
+
+def sessions(shape: tuple[int, ...], draws: int, mode: int, length: int) -> Pattern:
+    """As `skewed`, but entries come in fibres along `mode`, whose lengths are geometric with the mean `length`."""
+    rng = np.random.default_rng(0)
+    lengths = rng.geometric(1 / length, draws // length)
+
+    def drawn(extent: int, count: int) -> np.ndarray:
+        return rng.permutation(extent)[(extent * rng.random(count) ** 3).astype(int)]
+
+    coords = [
+        drawn(n, lengths.sum()) if m == mode else drawn(n, len(lengths)).repeat(lengths) for m, n in enumerate(shape)
+    ]
+    return distinct(np.array(coords), shape)
+
+
+def one_heavy_slice(shape: tuple[int, ...], draws: int) -> Pattern:
+    """As `skewed`, but two thirds of the entries are in one slice of the first mode."""
+    coords, _ = skewed(shape, draws)
+    coords[0, np.random.default_rng(1).random(coords.shape[1]) < 2 / 3] = shape[0] // 2
+    return distinct(coords, shape)

@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import os
+from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 
@@ -20,20 +21,42 @@ def dense(dtype: np.dtype, *shapes: tuple[int, ...]) -> list[np.ndarray]:
     return [rng.uniform(-1, 1, shape).astype(dtype) for shape in shapes]
 
 
+def cached(case: Case, suffix: str, write: Callable[[Path], object]) -> Path:
+    """A file that `write` makes from a case, once."""
+    recipe = (
+        case.source
+        if case.path
+        else inspect.getsource(generators) + repr((case.source.func.__name__, case.source.args))
+    )
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "einloom-benchmarks")
+    path = folder / f"{case.name}-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}{suffix}"
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        write(unfinished := path.with_suffix(f".{os.getpid()}{suffix}"))
+        unfinished.replace(path)
+    return path
+
+
 def generated(case: Case) -> generators.Pattern:
     if not case.large:
         return case.source()
-    recipe = inspect.getsource(generators) + repr((case.source.func.__name__, case.source.args))
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "einloom-benchmarks")
-    path = folder / f"{case.name}-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}.npz"
-    if not path.exists():
-        coords, shape = case.source()
-        folder.mkdir(parents=True, exist_ok=True)
-        unfinished = path.with_suffix(f".{os.getpid()}.npz")
-        np.savez(unfinished, coords=coords, shape=shape)
-        unfinished.replace(path)
-    with np.load(path) as arrays:
+    with np.load(
+        cached(case, ".npz", lambda path: np.savez(path, **dict(zip(("coords", "shape"), case.source()))))
+    ) as arrays:
         return arrays["coords"], tuple(arrays["shape"].tolist())
+
+
+def text_file(case: Case) -> Path:
+    """A .tns file as FROSTT has them, with six digits for each value."""
+
+    def write(path: Path) -> None:
+        coords, values, shape = entries(case)
+        line = "%d " * len(shape) + "%.6g\n"
+        with path.open("w") as file:
+            for block in (slice(start, start + 2**16) for start in range(0, len(values), 2**16)):
+                file.write("".join(line % row for row in zip(*(coords[:, block] + 1).tolist(), values[block].tolist())))
+
+    return cached(case, ".tns", write)
 
 
 @lru_cache(maxsize=1)

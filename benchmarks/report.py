@@ -65,7 +65,7 @@ def summary(rows: Sequence[Row], targets: Sequence[Target]) -> list[str]:
     busy: dict[str, list[float]] = {}
     for row in comparisons:
         for name, timing in row.timings.items():
-            if timing.seconds > LONG_SECONDS:
+            if timing.seconds > LONG_SECONDS and isfinite(timing.busy_cores):
                 busy.setdefault(name, []).append(timing.busy_cores)
     lines = []
     if busy:

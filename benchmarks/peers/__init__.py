@@ -23,7 +23,8 @@ OFFERED_BY = {
     "masked": ("graphblas",),
 }
 ON_RANKS = ("ctf", "dtensor", "jax", "mpi4py")
-NAMES = (*ON_THREADS, *ON_RANKS, "z3")
+DECOMPOSING = ("alto", "splatt", "pyttb", "tensorly")  # each with the functions that its suite calls
+NAMES = (*ON_THREADS, *ON_RANKS, "z3", *DECOMPOSING)
 
 versions: dict[str, str] = {}  # every peer asked for in this process, for the report
 

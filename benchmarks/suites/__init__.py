@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from benchmarks import limits, peers, report
 from benchmarks.cases import Selection
 from benchmarks.results import BORROWED, SUBJECT, WRITTEN_ORDER, Comparison, Row, Target
-from benchmarks.suites import latency, layouts, mapping, matrices, memory, ranks, scaling, tensors
+from benchmarks.suites import decompositions, latency, layouts, mapping, matrices, memory, ranks, scaling, tensors
 
 NO_SLOWER = 0.95  # "no slower" in every single case allows 5% for the noise of one median
 
@@ -65,6 +65,20 @@ SUITES = {
     "interfaces": Suite("one SpMM through each way of calling it", matrices.interfaces, (OVER_SCIPY,)),
     "latency": Suite("repeated calls, first calls and a cold start", latency.run),
     "memory": Suite("peak resident memory above the inputs", memory.run),
+    "cp": Suite(
+        "an iteration of CP-ALS",
+        decompositions.cp,
+        (
+            Target("over the faster of ALTO and SPLATT", decompositions.PROGRAMS, 2.0, NO_SLOWER),
+            Target("over ALTO", ("alto",)),
+            Target("over SPLATT", ("splatt",)),
+        ),
+    ),
+    "cp-files": Suite("from a .tns file to a CP model: time and peak memory", decompositions.files),
+    "tours": Suite("CP on the model's tour, over the best that a search finds", decompositions.tours, threads=(1,)),
+    "tucker": Suite("an iteration of HOOI", decompositions.tucker, (Target("over pyttb", ("pyttb",), 50.0),)),
+    "dense-cp": Suite("CP of dense tensors", decompositions.dense, (Target("over TensorLy", ("tensorly",), 2.0),)),
+    "stream": Suite("a streaming update of a CP model, beside a refit", decompositions.stream),
     "solves": Suite("the exact solver, and Z3 on the same model", mapping.solves, threads=(1,)),
     "families": Suite("families against the optimum, on unseen draws", mapping.families, threads=(1,)),
     "ranks": Suite(

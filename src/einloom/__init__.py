@@ -6,21 +6,28 @@ from einloom.api.family import Family, load_family
 from einloom.api.program import Program, program
 from einloom.api.random import random
 from einloom.api.tensor import SparseTensor, sparse
+from einloom.apps.cp import cp
+from einloom.apps.cp_model import CPModel
+from einloom.apps.loading import load_model
+from einloom.apps.tucker import TuckerModel, tucker
 from einloom.graph.spec import spec
-from einloom.io import read, write
+from einloom.io import read, read_table, write
 from einloom.machine.constants import Machine
 from einloom.machine.host import get_num_threads, set_num_threads
 from einloom.runtime.plan import Plan
 
 __version__ = "0.1.0"
 __all__ = [
+    "CPModel",
     "DistTensor",
     "Family",
     "Machine",
     "Plan",
     "Program",
     "SparseTensor",
+    "TuckerModel",
     "bytes_sent",
+    "cp",
     "distribute",
     "einsum",
     "einsum_plan",
@@ -28,12 +35,15 @@ __all__ = [
     "gather",
     "get_num_threads",
     "load_family",
+    "load_model",
     "program",
     "random",
     "read",
+    "read_table",
     "set_num_threads",
     "sparse",
     "spec",
     "topk",
+    "tucker",
     "write",
 ]

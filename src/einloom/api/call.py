@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from einloom.api.arguments import flatten, rebuild
@@ -13,13 +14,15 @@ from einloom.distributed.mpi import world
 from einloom.mapping.mapping import Mapping
 from einloom.runtime.executor import Executor
 from einloom.runtime.plan import Plan
+from einloom.runtime.touring import TouringExecutor
 
 
 class Call:
     def __init__(self, traced: Trace, plan: Plan) -> None:
         self.captured, self._returned, self._signatures = traced.captured, traced.returned, traced.signatures
         self._transport = world() if traced.distributed else None
-        self._execute = Executor(plan.schedule(self._transport.rank if self._transport else 0), self._transport)
+        steps = plan.schedule(self._transport.rank if self._transport else 0)
+        self._execute = (partial(TouringExecutor, plan) if steps.sweeps else Executor)(steps, self._transport)
         outputs = zip(traced.graph.outputs, plan.mapping.outputs)
         self._wrappers = [wrapper(node, layout, traced) for node, layout in outputs]
         self._token = call_token(traced.signatures, plan.mapping) if self._transport else 0
@@ -34,7 +37,7 @@ class Call:
 
     def single_kernel(self) -> tuple[KernelRunner, list, Callable] | None:
         """As `Executor.single_kernel`, with what wraps the result, if the arguments are all that the call needs."""
-        single = self._execute.single_kernel()
+        single = self._execute.single_kernel() if isinstance(self._execute, Executor) else None
         if single is None or self._transport or self.captured or type(self._returned) is not Slot:
             return None
         return *single, self._wrappers[0]

@@ -33,7 +33,7 @@ class DistTensor(Eager):
         if isinstance(local, Stored):
             self.nnz = sum(world().share(len(local.values))) // layout.parts(Replicated())
         library, nnz = "scipy" if from_scipy else "einloom", None if self.nnz is None else bucket(self.nnz)
-        self._signature = Signature(library, shape, local.dtype, nnz, False, layout)
+        self._signature = Signature(library, shape, local.dtype, nnz, (), layout)
 
     @property
     def local(self) -> np.ndarray | SparseTensor:

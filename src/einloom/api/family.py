@@ -33,7 +33,7 @@ from einloom.report.figures import Alternatives, Winner, around
 from einloom.report.mappings import describe_class
 from einloom.runtime.cache import PlanCache
 from einloom.runtime.plan import Plan, Setting
-from einloom.runtime.planner import refuse, room
+from einloom.runtime.planner import refuse
 
 if TYPE_CHECKING:
     from einloom.api.program import Program
@@ -87,7 +87,7 @@ class Family:
             return fastest
         plans = list(map(plan_at, np.argsort(seconds, None, "stable")[:TRIED_UNDER_LIMIT].tolist()))
         for plan in plans:
-            if plan.peak_bytes <= room(plan):
+            if plan.peak_bytes <= plan.room:
                 return plan
         refuse(min(plans, key=lambda plan: plan.peak_bytes), "plan() of the program can stream and slice as well")
 
@@ -153,7 +153,7 @@ class SelectedPlan(RunnablePlan):
     def _adapted(self, traced: Trace) -> Plan:
         setting = replace(self.setting, threads=world().threads) if traced.distributed else self.setting
         plan = Plan(replace(self.mapping, present=present_layouts(traced.signatures, self.ranks)), setting)
-        if plan.peak_bytes > room(plan):
+        if plan.peak_bytes > plan.room:
             refuse(plan, "the operands do not lie as el.distribute places them")
         return plan
 

@@ -12,7 +12,7 @@ from einloom.graph.spec import Spec, checked_dtype
 from einloom.mapping.placement import Layout
 from einloom.storage.levels import Compressed
 from einloom.storage.statistics import bucket
-from einloom.storage.stored import Borrowed, Stored, check_coordinates, check_pointers, from_coordinates
+from einloom.storage.stored import Borrowed, Stored, Turned, check_coordinates, check_pointers, from_coordinates
 
 _INDEX_TYPES = (np.dtype(np.int32), np.dtype(np.int64))
 
@@ -24,7 +24,7 @@ class Signature(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype
     nnz: int | None = None
-    transposed: bool = False  # CSC arrays are read as the CSR arrays of the transpose, whose shape `shape` is
+    turn: tuple[int, ...] = ()  # the operand's modes, if the data and `shape` are of a transpose, as for CSC arrays
     layout: Layout | None = None
 
     def spec(self, name: str) -> Spec:
@@ -33,7 +33,7 @@ class Signature(NamedTuple):
     @property
     def seen(self) -> Spec:
         """The operand as its user sees it."""
-        return Spec(self.shape[::-1] if self.transposed else self.shape, self.dtype.newbyteorder("="), self.nnz)
+        return Spec(tuple(self.shape[mode] for mode in self.turn) or self.shape, self.dtype.newbyteorder("="), self.nnz)
 
 
 Reader = Callable[[Any, str], tuple[tuple, Any]]  # from an operand and its name to its signature and its data
@@ -61,7 +61,7 @@ class Held(Operators):
 def reader_of(kind: type) -> Reader | None:
     """How to read objects of this class; None if they are not operands."""
     if issubclass(kind, Held):
-        return lambda tensor, _: (tensor._signature, tensor._data)
+        return _read_held
     if kind is Spec:
         return lambda spec, _: (("einloom", spec.shape, spec.dtype, spec.nnz), None)
     if kind in (float, complex):
@@ -92,7 +92,7 @@ def whole(signature: Signature, data: Tensor) -> Tensor:
     """The operand itself, checked, from what its reader gave."""
     if not isinstance(data, Stored):
         return data
-    return data.transposed((1, 0)) if signature.transposed else data.checked()
+    return data.transposed(signature.turn) if signature.turn else data.checked()
 
 
 def is_sparse(operand: Any) -> bool:
@@ -114,6 +114,12 @@ def _is_a(kind: type, module: str, name: str) -> bool:
     return issubclass(kind, getattr(sys.modules.get(module), name, ()))
 
 
+def _read_held(tensor: Held, _: str) -> tuple[tuple, Tensor]:
+    if type(data := tensor._data) is Turned and not tensor._distributed:
+        return ("einloom", data.base.shape, data.dtype, bucket(data.nnz), data.order), data.base
+    return tensor._signature, data
+
+
 def _read_array(operand: Any, name: str) -> tuple[tuple, np.ndarray]:
     array = np.asarray(operand)
     return ("numpy", array.shape, array.dtype), array
@@ -126,7 +132,7 @@ def _read_scipy(matrix: Any, name: str) -> tuple[tuple, Stored]:
         tensor: Stored = _borrow(
             shape, np.asarray(matrix.indptr), np.asarray(matrix.indices), np.asarray(matrix.data), name
         )
-        return ("scipy", shape, tensor.values.dtype, bucket(len(tensor.values)), layout == "csc"), tensor
+        return ("scipy", shape, tensor.values.dtype, bucket(len(tensor.values)), (1, 0) * (layout == "csc")), tensor
     if layout == "bsr":  # SciPy's conversion trusts the indices
         rows, columns = (extent // block for extent, block in zip(shape, matrix.blocksize))
         _borrow((rows, columns), matrix.indptr, matrix.indices, np.zeros(len(matrix.data), bool), name).checked()

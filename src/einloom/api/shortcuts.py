@@ -48,7 +48,7 @@ class Shortcuts(PlanCache[Shortcut | bool]):
             elif kind == _MATRIX:
                 key += type(argument), argument.shape
                 arrays += argument.data, argument.indptr, argument.indices
-            elif kind == _TENSOR:
+            elif kind == _TENSOR and type(argument._data) is Stored:
                 tensor = tensors[len(arrays)] = argument._data
                 key += tensor.pattern.shape, tensor.pattern.formats
                 arrays += tensor.values, *tensor.pattern.arrays

@@ -1,7 +1,7 @@
 """Sparse tensors of any order."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from einloom.api.eager import Eager, einsum
+from einloom.api.labels import Labels
 from einloom.api.operands import checked_tensor, read_operand, whole
 from einloom.api.results import to_csr
-from einloom.backends.cpu.adaptive import TUNING
+from einloom.backends.cpu.tuning import TUNING, Tuning
 from einloom.graph.operators import Operators, permutation
 from einloom.graph.spec import checked_dtype, checked_extent
 from einloom.graph.tracer import CAPTURE
@@ -23,6 +24,7 @@ class SparseTensor(Eager):
     """An immutable sparse tensor that owns its data and keeps the layouts that are built for it.
 
     `coords` has shape (ndim, nnz). Duplicate coordinates add up, stored zeros stay, and entries are sorted.
+    `labels` may give, under each mode's name, a label for each of its coordinates.
 
     >>> SparseTensor([[0, 1, 1], [2, 0, 0]], [1.0, 2.0, 3.0], (2, 3)).to_dense()
     array([[0., 0., 1.],
@@ -30,8 +32,15 @@ class SparseTensor(Eager):
     """
 
     _data: Stored
+    _labels: Labels | None = None
 
-    def __init__(self, coords: ArrayLike, values: ArrayLike, shape: Sequence[int]) -> None:
+    def __init__(
+        self,
+        coords: ArrayLike,
+        values: ArrayLike,
+        shape: Sequence[int],
+        labels: Mapping[str, ArrayLike] | Labels | None = None,
+    ) -> None:
         extents, entries = tuple(map(checked_extent, shape)), np.asarray(values)
         columns = [np.asarray(column) for column in coords] if np.iterable(coords) else []
         if not extents:
@@ -41,19 +50,26 @@ class SparseTensor(Eager):
                 f"coords must have shape (ndim, nnz) = ({len(extents)}, {entries.size}), but has {len(columns)} rows"
             )
         self._hold(checked_tensor(columns, entries, extents, "SparseTensor"))
+        self._labels = None if labels is None else Labels(labels).fitting(extents)
 
     @classmethod
-    def _adopt(cls, data: Stored) -> "SparseTensor":
+    def _adopt(cls, data: Stored, labels: Labels | None = None) -> "SparseTensor":
         tensor = cls.__new__(cls)
         tensor._hold(data)
+        tensor._labels = labels
         return tensor
 
     def _hold(self, data: Stored) -> None:
-        self._data, self._signature = data, ("einloom", data.shape, data.dtype, bucket(len(data.values)))
+        self._data, self._signature = data, ("einloom", data.shape, data.dtype, bucket(data.nnz))
 
     @property
     def nnz(self) -> int:
-        return len(self._data.values)
+        return self._data.nnz
+
+    @property
+    def labels(self) -> Labels | None:
+        """The names of the modes and their coordinates. `with_values`, `map` and transposes keep them."""
+        return self._labels
 
     @cached_property
     def _coords(self) -> np.ndarray:
@@ -90,14 +106,17 @@ class SparseTensor(Eager):
             raise ValueError(
                 f"with_values needs {self.nnz} values, one for each entry, not an array of shape {array.shape}"
             )
-        return self._adopt(Stored(self._data.pattern, np.array(array, checked_dtype(array.dtype, "values"))))
+        return self._adopt(
+            Stored(self._data.pattern, np.array(array, checked_dtype(array.dtype, "values"))), self.labels
+        )
 
     def map(self, function: Callable) -> Any:
         """Apply `function`, which takes and returns an array, to the stored values only."""
         return self.with_values(function(self.values)) if CAPTURE.get() is None else super().map(function)
 
     def transpose(self, *axes: Any) -> "SparseTensor":
-        return self._adopt(self._data.transposed(permutation(axes, self.ndim)))
+        order, labels = permutation(axes, self.ndim), self.labels
+        return self._adopt(self._data.transposed(order), labels and Labels({labels.modes[m]: labels[m] for m in order}))
 
     def tune(self, job: str | Callable, *operands: Any, seconds: float = 2.0) -> "SparseTensor":
         """Time layouts and tiles for a call, and keep the fastest for calls like it. Returns this tensor.
@@ -111,7 +130,7 @@ class SparseTensor(Eager):
         if not 0 <= seconds < math.inf:
             raise ValueError(f"seconds must be a number from 0, not {seconds}")
         arguments = operands if any(operand is self for operand in operands) else (self, *operands)
-        token = TUNING.set(seconds)
+        token = TUNING.set(Tuning(seconds))
         try:
             einsum(job, *arguments) if isinstance(job, str) else job(*arguments)
         finally:
@@ -131,7 +150,7 @@ class SparseTensor(Eager):
     rmatmat = rmatvec
 
     def __reduce__(self) -> tuple:
-        return SparseTensor, (self._data.pattern.columns(), self._data.values, self.shape)
+        return SparseTensor, (self._data.pattern.columns(), self._data.values, self.shape, self.labels)
 
     def __repr__(self) -> str:
         return f"<SparseTensor of shape {self.shape}, {self.dtype}, {self.nnz:,} entries>"

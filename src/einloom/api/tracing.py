@@ -42,14 +42,14 @@ def trace(function: Callable, arguments: tuple, options: dict) -> Trace:
 
     def as_input(operand: Any) -> Node:
         position, key = len(result.signatures), list[Any]()
-        flatten([operand], key, [None] * position)
+        flatten([operand], key, data := list[Any]([None] * position))
         result.signatures.append(signature := Signature(*key[0]))
         spec = signature.spec(f"operand {position}")
         borrowed = spec.sparse and not isinstance(operand, Held | Spec)
-        if spec.sparse and isinstance(operand, Held) and isinstance(operand._data, Stored):
-            result.patterns[position] = operand._data.pattern
+        if spec.sparse and isinstance(operand, Held) and isinstance(data[-1], Stored):
+            result.patterns[position] = data[-1].pattern
         node = leaf(Input(position, spec.nnz, spec.device, borrowed), spec.shape, spec.dtype, spec.sparse)
-        return rearranged(node, [1, 0]) if signature.transposed else node
+        return rearranged(node, signature.turn) if signature.turn else node
 
     def capture(operand: Any) -> Node:
         if not is_operand(operand):

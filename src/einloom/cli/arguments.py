@@ -5,10 +5,14 @@ import re
 import runpy
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+import typer
 
 import einloom as el
 from einloom.graph.spec import Spec
+
+Threads = Annotated[int | None, typer.Option(min=1, help="Threads on each rank.")]
 
 _EXTENT = r"(?:\d+|[A-Za-z_]\w*)"
 _SHAPE = rf"\d+(?:x\d+)*|{_EXTENT}(?:,{_EXTENT})*,?"

@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 import einloom as el
-from einloom.cli import arguments, calibration
+from einloom.cli import arguments, calibration, decompose
+from einloom.cli.arguments import Threads
 from einloom.cli.demo import run_demo
 from einloom.cli.info import show_info
 from einloom.cli.job import is_root, on_root, say, whole
@@ -16,7 +17,8 @@ from einloom.machine.atomic import check_replaceable, write_text
 from einloom.machine.host import launched_ranks
 
 app = typer.Typer(
-    help="Run, plan and inspect tensor contractions. `run`, `calibrate` and `demo` also work under mpiexec.",
+    help="Run, plan and inspect tensor contractions, and decompose tensors. "
+    "`run`, `calibrate` and `demo` also work under mpiexec.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -25,7 +27,6 @@ app = typer.Typer(
 
 Subscripts = Annotated[str, typer.Argument(help='An einsum, such as "ij,jk->ik". Quote it.')]
 Sparse = Annotated[bool | None, typer.Option("--sparse/--dense", help="Force the kind of the result.")]
-Threads = Annotated[int | None, typer.Option(min=1, help="Threads on each rank.")]
 Target = Annotated[str, typer.Argument(help="An einsum, a program as FILE.py:FUNCTION, or a family's .json file.")]
 Operands = Annotated[
     list[str] | None, typer.Argument(help="Files, or specs such as 500x40:float32, 900x500:nnz=7000 and m,k.")
@@ -54,6 +55,10 @@ def run(
         say(_listing(result) if isinstance(result, el.SparseTensor) else str(result))
     else:
         el.write(output, result)
+
+
+app.command()(decompose.cp)
+app.command()(decompose.tucker)
 
 
 @app.command()

@@ -41,6 +41,20 @@ def solve(matrix: Node, right: Node) -> Node:
 
 
 @dataclass(frozen=True)
+class Inverse(Opaque):
+    def run(self, operands: Sequence, shape: tuple[int, ...]) -> Tensor:
+        return np.linalg.inv(operands[0])
+
+    def flops(self, node: Node) -> Flops:
+        return [(2, (*node.output, node.output[-1]))]
+
+
+def inv(matrix: Node) -> Node:
+    dtype = _matrix_type("inv", matrix, square=True)
+    return _batched(Inverse(), matrix, (matrix.shape[-2], matrix.shape[-1]), dtype)
+
+
+@dataclass(frozen=True)
 class Eigh(Opaque):
     """The eigenvalues as row 0, above the eigenvectors."""
 

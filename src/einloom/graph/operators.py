@@ -164,6 +164,7 @@ _FUNCTIONS: dict[Callable, Callable] = {
     np.einsum: _einsum,
     np.dot: _dot,
     np.linalg.solve: lambda apply, a, b: apply("solve", as_operand(a), as_operand(b)),
+    np.linalg.inv: lambda apply, a: apply("inv", a),
     np.linalg.eigh: lambda apply, a, UPLO="L": apply("eigh", a, UPLO),
     np.linalg.qr: _qr,
 }

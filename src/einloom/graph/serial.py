@@ -16,7 +16,7 @@ _OPERATIONS = {
     for kind in (
         *(Input, Constant, Contract, Map, Empty),
         *(indexing.Select, indexing.Diagonal, indexing.Reshape, indexing.Take),
-        *(linalg.Solve, linalg.Eigh, linalg.Qr, linalg.TopK, linalg.TakeAlong),
+        *(linalg.Solve, linalg.Inverse, linalg.Eigh, linalg.Qr, linalg.TopK, linalg.TakeAlong),
     )
 }
 _FUNCTIONS = {name: value for name, value in vars(np).items() if isinstance(value, np.ufunc)} | {

@@ -150,6 +150,7 @@ OPERATIONS: dict[str, Callable] = {
     "reshape": _on_nodes(indexing.reshape),
     "take": _on_nodes(indexing.take, 2),
     "solve": _on_nodes(linalg.solve, 2),
+    "inv": _on_nodes(linalg.inv),
     "eigh": _on_nodes(linalg.eigh),
     "qr": _on_nodes(linalg.qr),
     "topk": _on_nodes(linalg.topk),

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from einloom.api.labels import Labels
 from einloom.machine.memory import require_memory
 
 
@@ -13,6 +14,7 @@ class Entries(NamedTuple):
     coords: np.ndarray
     values: np.ndarray
     shape: tuple[int, ...]
+    labels: Labels | None = None
 
 
 def expand_pointers(pointers: np.ndarray, extent: int, nnz: int) -> np.ndarray:

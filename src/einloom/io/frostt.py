@@ -44,7 +44,7 @@ def read(stream: BufferedIOBase, base: int | None, shape: Sequence[int] | None) 
 
 
 def write(stream: BufferedIOBase, content: Entries | np.ndarray) -> None:
-    coords, values, shape = content if isinstance(content, Entries) else _entries_of(content)
+    coords, values, shape, _ = content if isinstance(content, Entries) else _entries_of(content)
     wide = wide_type(values.dtype)
     stream.write(f"# {Stamp(shape, values.dtype, len(values))}\n".encode())
     line = "%d " * len(shape) + "%r\n"

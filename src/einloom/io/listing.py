@@ -14,6 +14,7 @@ import numpy as np
 
 # Characters parsed in one call: enough to hide the call, and few enough to go over again in Python if it fails.
 BLOCK = 1 << 18
+GROWTH = 8  # the arrays of entries grow by one part in this many
 _COMMENT = re.compile(r"(?<!\S)[#%]")  # not inside a field, where it would turn "1.#INF" into 1
 _PARSERS = {"i": int, "u": int, "f": float, "c": complex}
 
@@ -59,23 +60,29 @@ class Listing:
         self._text.seek(0)
         for _ in range(1, line):
             self._text.readline()
-        blocks = [np.empty(0, record)]
+        # Grown in place, in the narrowest type so far, since a large file's entries should be in memory only once.
+        coords, values, count = np.empty((0, ndim), np.int32), np.empty(0, dtype), 0
         while lines := self._text.readlines(BLOCK):
-            blocks.append(_parse_block(lines, line, record))
-            line += len(lines)
+            block = _parse_block(lines, line, record)
+            line, start, count = line + len(lines), count, count + len(block)
             self.ends_in_newline = lines[-1].endswith("\n")
-        coords = np.empty((ndim, sum(map(len, blocks))), np.int64)
-        np.concatenate([block["coords"].T for block in blocks], axis=1, out=coords)
-        if dtype is None:
-            return coords, np.ones(coords.shape[1])
-        return coords, np.concatenate([block["value"] for block in blocks])
+            if (
+                coords.itemsize < 8
+                and not -(2**31) < block["coords"].min(initial=0) <= block["coords"].max(initial=0) < 2**31
+            ):
+                coords = coords.astype(np.int64)
+            if count > len(values):
+                _resize(coords, values, count + count // GROWTH)
+            coords[start:count], values[start:count] = block["coords"], 1 if dtype is None else block["value"]
+        _resize(coords, values, count)
+        return coords.T, values
 
     def rebase(self, coords: np.ndarray, base: int, shape: Sequence[int] | None) -> tuple[int, ...]:
         """Make `coords` count from 0, in place. Return `shape`, which they must fit, or else the least that they do."""
         if coords.min(initial=base) < base:
             raise self._first(coords < base).error(f"a coordinate is below the first, which is {base}")
         coords -= int(base)
-        least = tuple(int(largest) + 1 for largest in coords.max(axis=1, initial=-1))
+        least = tuple(int(largest) + 1 for largest in (column.max(initial=-1) for column in coords))
         shape = least if shape is None else tuple(map(operator.index, shape))
         if len(shape) != len(coords) or not all(0 <= extent < 2**63 for extent in shape):
             raise ValueError(f"{shape} is not a shape for entries with {len(coords)} coordinates")
@@ -88,6 +95,11 @@ class Listing:
         """Return the row of the first entry that has a wrong coordinate."""
         position = self.header + int(wrong.any(axis=0).argmax())
         return self.rows(position, position + 1)[0]
+
+
+def _resize(coords: np.ndarray, values: np.ndarray, entries: int) -> None:
+    coords.resize((entries, coords.shape[1]), refcheck=False)
+    values.resize(entries, refcheck=False)
 
 
 def _fields(line: str) -> list[str]:

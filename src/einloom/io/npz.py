@@ -6,10 +6,14 @@ SciPy's layouts are expanded with NumPy alone: `load_npz` does not check indices
 import errno
 import gzip
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from io import BufferedIOBase, BytesIO
+from typing import Any
 
 import numpy as np
 
+from einloom.api.labels import Labels
 from einloom.io.entries import Entries, expand_pointers
 from einloom.io.npy import numeric, read_array
 
@@ -18,20 +22,43 @@ VERSION = 1
 
 
 def read(stream: BufferedIOBase) -> Entries | np.ndarray:
+    with opened(stream) as archive:
+        names = names_in(archive)
+        if "einloom_version" in names:
+            return _ours(archive)
+        if "format" in names and "data" in names:
+            return _scipys(archive)
+        if len(names) == 1:
+            return numeric(member(archive, names[0]))
+        way_out = "open a model with el.load_model" if "einloom_model" in names else "pick with np.load"
+        raise ValueError(f"expected a sparse tensor or one array, found the arrays {names}; {way_out}")
+
+
+@contextmanager
+def opened(stream: BufferedIOBase) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(stream) as archive:
-            names = [name.removesuffix(".npy") for name in archive.namelist()]
-            if "einloom_version" in names:
-                return _ours(archive)
-            if "format" in names and "data" in names:
-                return _scipys(archive)
-            if len(names) == 1:
-                return numeric(_member(archive, names[0]))
-            raise ValueError(f"expected a sparse tensor or one array, found the arrays {names}; pick with np.load")
+            yield archive
     except (zipfile.BadZipFile, RuntimeError, OSError) as error:
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):  # the disk's fault, not the file's
             raise
         raise ValueError(f"not a readable .npz archive; it may be cut off or damaged ({error})") from error
+
+
+def names_in(archive: zipfile.ZipFile) -> list[str]:
+    return [name.removesuffix(".npy") for name in archive.namelist()]
+
+
+def label_arrays(labels: Labels | None) -> dict[str, Any]:
+    if labels is None:
+        return {}
+    return {"modes": np.array(labels.modes)} | {f"labels_{mode}": own for mode, own in enumerate(labels)}
+
+
+def stored_labels(archive: zipfile.ZipFile) -> Labels | None:
+    if "modes" not in names_in(archive):
+        return None
+    return Labels({name: member(archive, f"labels_{n}") for n, name in enumerate(member(archive, "modes").tolist())})
 
 
 def write(stream: BufferedIOBase, content: Entries | np.ndarray) -> None:
@@ -39,7 +66,8 @@ def write(stream: BufferedIOBase, content: Entries | np.ndarray) -> None:
     archive = BytesIO() if isinstance(stream, gzip.GzipFile) else stream
     if isinstance(content, Entries):
         shape = np.array(content.shape, np.int64)
-        np.savez(archive, einloom_version=VERSION, shape=shape, coords=content.coords, values=content.values)
+        labels = label_arrays(content.labels)
+        np.savez(archive, einloom_version=VERSION, shape=shape, coords=content.coords, values=content.values, **labels)
     else:
         np.savez(archive, content)
     if isinstance(archive, BytesIO) and archive is not stream:
@@ -51,13 +79,13 @@ def _ours(archive: zipfile.ZipFile) -> Entries:
     if version > VERSION:
         raise ValueError(f"its layout has version {version}, and this einloom reads up to {VERSION}; upgrade einloom")
     shape = tuple(_integers(archive, "shape", 1).tolist())
-    return Entries(_integers(archive, "coords", 2), numeric(_member(archive, "values")), shape)
+    return Entries(_integers(archive, "coords", 2), numeric(member(archive, "values")), shape, stored_labels(archive))
 
 
 def _scipys(archive: zipfile.ZipFile) -> Entries:
-    layout = _member(archive, "format").astype(str).item()
+    layout = member(archive, "format").astype(str).item()
     shape = tuple(_integers(archive, "shape", 1).tolist())
-    data = numeric(_member(archive, "data"))
+    data = numeric(member(archive, "data"))
     match layout, len(shape), data.ndim:
         case "coo", _, 1 if "coords.npy" in archive.namelist():
             return Entries(_integers(archive, "coords", 2), data, shape)
@@ -95,16 +123,16 @@ def _compressed(archive: zipfile.ZipFile, extent: int, nnz: int) -> np.ndarray:
 
 
 def _integers(archive: zipfile.ZipFile, name: str, ndim: int) -> np.ndarray:
-    array = _member(archive, name)
+    array = member(archive, name)
     if array.dtype.kind not in "iu" or array.ndim != ndim:
         raise ValueError(f"{name!r} must be integers in {ndim} dimensions, not {array.dtype} of shape {array.shape}")
     return array.astype(np.int64, copy=False)
 
 
-def _member(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+def member(archive: zipfile.ZipFile, name: str) -> np.ndarray:
     if f"{name}.npy" not in archive.namelist():
         raise ValueError(f"the archive has no array {name!r}")
-    with archive.open(f"{name}.npy") as member:
-        array = read_array(member)
-        member.read()  # the checksum is compared only on reaching the end
+    with archive.open(f"{name}.npy") as file:
+        array = read_array(file)
+        file.read()  # the checksum is compared only on reaching the end
     return array

@@ -123,6 +123,10 @@ class Array:
             with self.code.loop(0, entries, lanes) as position:
                 self.store(position, number, lanes, lanes)
 
+    def clear(self, entries: Any) -> None:
+        nbytes = self.code.value(entries * self.dtype.itemsize)
+        self.code.call(None, 0, "llvm.memset.p0.i64", [f"ptr {self.pointer}", "i8 0", str(nbytes), "i1 false"])
+
     def prefetch(self, offset: Any) -> None:
         self.code.call(None, 0, "llvm.prefetch.p0", [f"ptr {self.address(offset)}", "i32 0", "i32 3", "i32 1"])
 

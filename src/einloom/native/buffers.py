@@ -61,9 +61,11 @@ def address(array: np.ndarray) -> int:
     return _word_at(id(array) + DATA_OFFSET).value  # `array.ctypes.data` takes five times as long
 
 
-def allocator(shape: tuple[int, ...], dtype: np.dtype, fill: float | None = None) -> Callable[[], np.ndarray]:
+def allocator(
+    shape: tuple[int, ...], dtype: np.dtype, fill: float | None = None, always_aligned: bool = False
+) -> Callable[[], np.ndarray]:
     nbytes, create = math.prod(shape) * dtype.itemsize, np.zeros if fill == 0 else np.empty
-    if nbytes < ALIGNED_FROM:
+    if nbytes < ALIGNED_FROM and not always_aligned:
         return partial(np.full, shape, fill, dtype) if fill else partial(create, shape, dtype)
 
     def check() -> None:

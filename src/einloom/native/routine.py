@@ -89,26 +89,35 @@ class Chunk(NamedTuple):
         return boundary(self.number), boundary(self.number + 1)
 
 
-def generated(generate: Callable[..., None]) -> Callable[..., int]:
-    """Turn `generate(code, chunk, *arguments, **options)` into `run(split, *arguments, **options)`.
+class generated:
+    """Turns `generate(code, chunk, *arguments, **options)` into `run(split, *arguments, **options)`.
 
     That gives a status. An argument is a whole number, a contiguous array, None, or a tuple of those,
     and `generate` sees it as a word or an `Array`. Code is compiled for each set of types and options.
     """
 
-    @lru_cache(CACHED_KERNELS)
-    def routine(types: tuple, options: tuple) -> Routine:
-        def body(code: Code, arguments: Arguments, number: Value, slot: Value) -> None:
-            chunk = Chunk(number, arguments.word(), slot)
-            generate(code, chunk, *_received(types, arguments), **dict(options))
+    def __init__(self, generate: Callable[..., None]) -> None:
+        @lru_cache(CACHED_KERNELS)
+        def routine(types: tuple, options: tuple) -> Routine:
+            def body(code: Code, arguments: Arguments, number: Value, slot: Value) -> None:
+                chunk = Chunk(number, arguments.word(), slot)
+                generate(code, chunk, *_received(types, arguments), **dict(options))
 
-        return Routine(body)
+            return Routine(body)
 
-    def run(split: Split, *arguments: Any, **options: Hashable) -> int:
+        self._routine = routine
+
+    def __call__(self, split: Split, *arguments: Any, **options: Hashable) -> int:
+        job, arrays = self._prepared(split, arguments, options)
+        return job(*arrays)
+
+    def job(self, split: Split, *arguments: Any, **options: Hashable) -> Callable[..., int]:
+        """For many quick calls: a function of other arrays of these types, whose `length` the code must not ask."""
+        return self._prepared(split, arguments, options)[0]
+
+    def _prepared(self, split: Split, arguments: tuple, options: dict) -> tuple[Callable[..., int], list[np.ndarray]]:
         words, arrays = [split.chunks], list[np.ndarray]()
-        return routine(_sent(arguments, words, arrays), tuple(options.items())).job(words, split)(*arrays)
-
-    return run
+        return self._routine(_sent(arguments, words, arrays), tuple(options.items())).job(words, split), arrays
 
 
 def _sent(group: tuple, words: list[int], arrays: list[np.ndarray]) -> tuple:

@@ -77,7 +77,7 @@ class CostModel:
         else:
             support = Support()
             cost = 2 * volume(involved, extents) + DENSE_ENTRY * volume(indices, extents)
-            if any(_spans(leaf, indices, left, right) for leaf in self.leaves):
+            if any(_spans(leaf, indices, left, right) or _pairs(leaf, indices, left, right) for leaf in self.leaves):
                 cost *= FORBIDDEN
         return Tree(left.members | right.members, indices, support, left.cost + right.cost + cost, (left, right))
 
@@ -104,3 +104,13 @@ def _spans(leaf: Tree, indices: frozenset[int], left: Tree, right: Tree) -> bool
     """Whether a dense product would be the first to cover every position of a sparse operand that is still to come."""
     waiting = leaf.sparse and not leaf.members & (left.members | right.members)
     return waiting and leaf.indices <= indices and not (leaf.indices <= left.indices or leaf.indices <= right.indices)
+
+
+def _pairs(leaf: Tree, indices: frozenset[int], left: Tree, right: Tree) -> bool:
+    """Whether a dense product would join the rows of different modes of a sparse tensor that is still to come.
+
+    A walk multiplies such rows once for each fibre anyway, and could share no partial result that holds their product.
+    """
+    waiting = leaf.sparse and len(leaf.indices) > 2 and not leaf.members & (left.members | right.members)
+    modes = leaf.indices & left.indices, leaf.indices & right.indices
+    return waiting and indices == left.indices | right.indices and bool(modes[0] - modes[1] and modes[1] - modes[0])

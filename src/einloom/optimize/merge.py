@@ -53,8 +53,16 @@ def _can_merge(outer: Node, inner: Node) -> bool:
         return False
     if any(inner.extents[index] != 1 for index in set(inner.output).difference(*inner.inputs)):
         return False  # a broadcast, which a sum over it would have to count
+    if _has_a_row_for_each_slice(inner) and outer.ndim and not outer.sparse and inner.size <= outer.size:
+        return False  # merged, it would have to walk with that mode as the root, or multiply rows for every fibre
     # A dense result has no absent entries, whatever it was made from, so it must not thin out a sparse one.
     return inner.sparse or not outer.sparse or not any(operand.sparse for operand in inner.operands)
+
+
+def _has_a_row_for_each_slice(node: Node) -> bool:
+    """As an MTTKRP has."""
+    walked = [indices for operand, indices in node.terms if operand.sparse and operand.ndim > 2]
+    return not node.sparse and any(sum(index < node.ndim for index in indices) == 1 for indices in walked)
 
 
 def _inlined(node: Node, chosen: Callable[[int], bool]) -> Node:

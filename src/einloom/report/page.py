@@ -1,6 +1,7 @@
 """A plan as one HTML page, with no script and nothing fetched."""
 
 from html import escape
+from typing import Any
 
 from einloom.machine.constants import Machine
 from einloom.machine.memory import format_bytes
@@ -40,14 +41,8 @@ def page(name: str, totals: Totals, mapping: Mapping, machine: Machine, alternat
         "depth": totals.depth,
         "width": totals.width,
     }
-    cards = "".join(f"<div><dt>{label}</dt><dd>{value}</dd></div>" for label, value in figures.items())
-    title = f"{escape(name)} on {ranks:,} rank{'s' * (ranks > 1)}"
-    return f"""<!DOCTYPE html>
-<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">
-<title>{title}</title><style>{STYLE}</style></head><body>
-<h1>{title}</h1>
-<p>Grid {grid}; {search_text(mapping)}. Every time on this page is modelled.</p>
-<dl>{cards}</dl>
+    body = f"""<p>Grid {grid}; {search_text(mapping)}. Every time on this page is modelled.</p>
+{cards(figures)}
 <h2>Graph</h2>
 <p>Each operation names the index that each axis of the grid splits, and the axis's length. Along an axis, a tensor is
 split on a mode (S0, S1, ...), replicated (R) or a partial sum (P). Orange edges move data.</p>
@@ -61,7 +56,21 @@ point, the search is shorter and has no memory limit.</p>
 {class_map(alternatives, ranks)}
 <h2>Details</h2>
 <details><summary>Steps</summary><pre>{escape(text)}</pre></details>
-<details><summary>Machine</summary><pre>{escape(machine.to_toml())}</pre></details>
+<details><summary>Machine</summary><pre>{escape(machine.to_toml())}</pre></details>"""
+    return document(f"{name} on {ranks:,} rank{'s' * (ranks > 1)}", body)
+
+
+def cards(figures: dict[str, Any]) -> str:
+    each = (f"<div><dt>{label}</dt><dd>{escape(str(value))}</dd></div>" for label, value in figures.items())
+    return f"<dl>{''.join(each)}</dl>"
+
+
+def document(title: str, body: str, style: str = "") -> str:
+    return f"""<!DOCTYPE html>
+<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<title>{escape(title)}</title><style>{STYLE}{style}</style></head><body>
+<h1>{escape(title)}</h1>
+{body}
 </body></html>
 """
 

@@ -13,6 +13,7 @@ from einloom.native.compiler import host_target
 from einloom.report.figures import Totals, graph_shape
 from einloom.report.mappings import describe_mapping
 from einloom.report.text import describe_steps, describe_totals
+from einloom.schedule.indices import Tour
 from einloom.schedule.scheduler import schedule
 from einloom.schedule.steps import Schedule
 from einloom.storage.pattern import Pattern
@@ -43,14 +44,21 @@ class Plan:
     @cached_property
     def _first(self) -> Schedule:
         """Of rank 0, whose blocks are the largest."""
-        return self._scheduled(0)
+        return self.toured(0, {})
 
     def schedule(self, process_rank: int) -> Schedule:
-        return self._scheduled(process_rank) if process_rank else self._first
+        return self.toured(process_rank, {}) if process_rank else self._first
 
-    def _scheduled(self, process_rank: int) -> Schedule:
-        setting = self.setting
-        return schedule(localize(self.mapping, process_rank), host_target().unit, setting.threads, not setting.strict)
+    def toured(self, process_rank: int, tours: dict[int, Tour]) -> Schedule:
+        """With these tours for the sweeps over the inputs at some positions."""
+        graph, setting = localize(self.mapping, process_rank), self.setting
+        return schedule(graph, host_target().unit, setting.threads, not setting.strict, tours)
+
+    @property
+    def room(self) -> float:
+        """Bytes that a rank has beside its inputs."""
+        limit, memory = self.setting.memory_limit, self.setting.machine.memory
+        return limit if memory is None else min(limit, memory - self.input_bytes)
 
     @property
     def ranks(self) -> int:

@@ -26,28 +26,22 @@ def make_plan(graph: Graph, present: Sequence[Layout | None], setting: Setting) 
     leanest = None
     for mapping in _mappings(graph, present, setting):
         plan = Plan(mapping, setting)
-        if plan.peak_bytes <= room(plan):
+        if plan.peak_bytes <= plan.room:
             return plan
         leanest = plan if leanest is None or plan.peak_bytes < leanest.peak_bytes else leanest
-        if not setting.strict and _largest(plan, results=True).nbytes > room(plan) * setting.ranks:
+        if not setting.strict and _largest(plan, results=True).nbytes > plan.room * setting.ranks:
             break  # no mapping or slicing shrinks a result that far
     assert leanest is not None
-    if not setting.strict and _largest(leanest).nbytes <= room(leanest):
+    if not setting.strict and _largest(leanest).nbytes <= leanest.room:
         return leanest  # the estimate may be too high, and each allocation is checked when its size is known
     refuse(leanest, "keep it sparse, sum or slice it, or distribute it over more machines")
-
-
-def room(plan: Plan) -> float:
-    """Bytes that a rank has beside its inputs."""
-    memory = plan.setting.machine.memory
-    return plan.setting.memory_limit if memory is None else min(plan.setting.memory_limit, memory - plan.input_bytes)
 
 
 def refuse(leanest: Plan, way_out: str) -> NoReturn:
     setting, needed = leanest.setting, leanest.peak_bytes
     largest = _largest(leanest, dense=not setting.strict)
-    limit = f"{'the limit is' if setting.strict else 'there are'} {format_bytes(max(room(leanest), 0))}"
-    beside = " beside its inputs" * (room(leanest) < setting.memory_limit)
+    limit = f"{'the limit is' if setting.strict else 'there are'} {format_bytes(max(leanest.room, 0))}"
+    beside = " beside its inputs" * (leanest.room < setting.memory_limit)
     raise MemoryError(
         f"this needs at least {needed} bytes ({format_bytes(needed)}) on a rank, but {limit}{beside}. Its largest "
         f"tensor is {largest}, of {format_bytes(largest.nbytes)}: {way_out}"

@@ -15,13 +15,14 @@ class Index(NamedTuple):
 
     kind: str
     number: int
+    slot: int = 0  # among the coordinates of a level that has several modes
 
     @property
     def sparse(self) -> bool:
         return self.kind != DENSE
 
     def __str__(self) -> str:
-        return f"{ {DENSE: 'k', COORDINATE: 'i', POSITION: 'p'}[self.kind] }{self.number}"
+        return f"{ {DENSE: 'k', COORDINATE: 'i', POSITION: 'p'}[self.kind] }{self.number}" + "'" * self.slot
 
 
 class Expr:

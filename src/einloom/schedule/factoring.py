@@ -62,11 +62,17 @@ def factor(
 
 
 def _product(factors: Sequence[Expr], dtype: np.dtype) -> Expr:
-    """Scalars with scalars and shallow with shallow, so that partial products are cheap or can be hoisted."""
+    """Like with like and shallow with shallow, so that partial products are cheap or can be hoisted."""
 
     def multiplied(group: Sequence[Expr]) -> Expr:
         return reduce(lambda left, right: Apply("multiply", (left, right), dtype), group)
 
     ordered = sorted(factors, key=lambda expr: expr.depth)
-    groups = [[expr for expr in ordered if not expr.dense], [expr for expr in ordered if expr.dense]]
+    alike: dict[tuple, list[Expr]] = {}
+    for expr in ordered:
+        alike.setdefault((expr.depth, expr.dense), []).append(expr)
+    groups = [
+        [expr for expr in ordered if not expr.dense],
+        [multiplied(own) for (_, dense), own in alike.items() if dense],
+    ]
     return multiplied([multiplied(group) for group in groups if group] or [Literal(1, dtype)])

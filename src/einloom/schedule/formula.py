@@ -1,18 +1,18 @@
 """A fused group as one formula over buffers, for a given order of the walked tensor's modes."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 
 from einloom.graph.elementwise import is_ones
 from einloom.graph.nodes import Contract, Indices, Map, Node
-from einloom.schedule.expressions import POSITION, Access, Apply, Expr, Index, Literal, cast
+from einloom.schedule.expressions import POSITION, Access, Apply, Expr, Fold, Index, Literal, cast
 from einloom.schedule.factoring import factor
 from einloom.schedule.fusion import Group, arguments
-from einloom.schedule.indices import IndexSpace, MemoryOrders
+from einloom.schedule.indices import IndexSpace, MemoryOrders, Tour
 from einloom.schedule.patterns import Patterns
 
 # Entries of an output. Up to here a sum over a long outer index is cut into chunks that each accumulate a copy in L1.
@@ -41,7 +41,7 @@ class Formula:
     reduce: str | None
 
 
-def formulate(group: Group, order: Indices, patterns: Patterns, memory: MemoryOrders) -> Formula:
+def formulate(group: Group, order: Indices | Tour, patterns: Patterns, memory: MemoryOrders) -> Formula:
     space, root = IndexSpace(group, order, memory), group.root
     operands: dict[Operand, int] = {}
     computed = np.dtype(np.float32) if root.dtype == np.float16 else root.dtype
@@ -51,9 +51,9 @@ def formulate(group: Group, order: Indices, patterns: Patterns, memory: MemoryOr
             return member(node)
         dtype = np.dtype(np.float32) if node.dtype == np.float16 else node.dtype
         if node.sparse:
-            axes, subscripts = tuple(map(patterns[node].modes.index, order)), space.entry
+            axes, subscripts = tuple(map(patterns[node].modes.index, space.order)), space.entry
         else:
-            axes, subscripts = space.arrangement(reader, node, indices)
+            axes, subscripts = space.subscripts(reader, node, indices)
         operand = Operand(node, axes, dtype, tuple(space.extents.get(index, 0) for index in subscripts))
         return Access(operands.setdefault(operand, len(operands)), subscripts, dtype)
 
@@ -81,12 +81,38 @@ def formulate(group: Group, order: Indices, patterns: Patterns, memory: MemoryOr
     loops = _loops(root, space)
     value = member(root)
     summing = any(index not in space.output for index in loops)
+    if space.tour:  # where only the slices of a Dense root are sure to be met once
+        summing |= not space.tour.arrangement.whole_slices or sum(index.sparse for index in loops) > 1
     reduce = root.operation.reduce if summing and isinstance(root.operation, Contract) else None
     stored = space.output
     if root.sparse and not space.flat:
         depth = sum(index.sparse for index in stored)
         stored = (Index(POSITION, depth - 1), *stored[depth:])
     return Formula(space, tuple(operands), loops, Access(len(operands), stored, computed), value, reduce)
+
+
+def excerpt(
+    space: IndexSpace,
+    operands: Sequence[Operand],
+    loops: tuple[Index, ...],
+    target: Access,
+    value: Expr,
+    reduce: str | None,
+    stored: Mapping[Expr, Access],
+) -> tuple[Formula, tuple[int, ...]]:
+    """A formula that reads the parts of `value` that are `stored`, and which of `operands` are left in it."""
+    numbers: dict[int, int] = {}
+
+    def rewritten(expr: Expr) -> Expr:
+        expr = stored.get(expr, expr)
+        if isinstance(expr, Access):
+            return replace(expr, buffer=numbers.setdefault(expr.buffer, len(numbers)))
+        if isinstance(expr, Apply):
+            return replace(expr, arguments=tuple(map(rewritten, expr.arguments)))
+        return replace(expr, body=rewritten(expr.body)) if isinstance(expr, Fold) else expr
+
+    value, own = rewritten(value), tuple(operands[number] for number in numbers)
+    return Formula(space, own, loops, replace(target, buffer=len(own)), value, reduce), tuple(numbers)
 
 
 def _loops(root: Node, space: IndexSpace) -> tuple[Index, ...]:

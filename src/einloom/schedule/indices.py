@@ -1,13 +1,16 @@
 """The indices of one nest: which are levels, which dense ones merge into one, and which is best held in vectors."""
 
+import copy
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from itertools import pairwise
+from typing import NamedTuple
 
 from einloom.graph.nodes import Indices, Node
 from einloom.schedule.expressions import COORDINATE, DENSE, POSITION, Index
 from einloom.schedule.fusion import Group, Variable, arguments
+from einloom.storage.arranged import Arrangement
 from einloom.storage.statistics import Support
 
 MemoryOrders = Mapping[Node, Indices]  # a dense node's modes from slowest to fastest, where that is not C order
@@ -15,8 +18,20 @@ MemoryOrders = Mapping[Node, Indices]  # a dense node's modes from slowest to fa
 MIN_LANES = 4  # an index shorter than this is put in vectors only if no other can be
 
 
+class Tour(NamedTuple):
+    """How all the walks of a sweep go through their tensor."""
+
+    arrangement: Arrangement
+    nodes: tuple[float, ...]  # in each level, roughly
+    kept: tuple[int, ...] = ()  # levels whose sums are stored, if two walks need the same
+    prefetched: frozenset[int] = frozenset()  # modes whose rows are asked for ahead
+
+
 class IndexSpace:
-    def __init__(self, group: Group, order: Indices, memory: MemoryOrders) -> None:
+    def __init__(self, group: Group, order: Indices | Tour, memory: MemoryOrders) -> None:
+        """The walked tensor has one level for each mode in `order`, unless that is a tour through an arrangement."""
+        self.tour = order if isinstance(order, Tour) else None
+        order = order.arrangement.order if isinstance(order, Tour) else order
         self._group, self._memory, self.order = group, memory, order
         root, source = group.root, group.source
         sizes = {v: node.extents[i] for node, variables in group.variables.items() for i, v in enumerate(variables)}
@@ -30,13 +45,17 @@ class IndexSpace:
         # With nothing but entries and scalars to read, the values are one dense vector and there is no walk.
         self.flat = root.sparse and set(root.output) == set(walked) and group.sliced is None
         self.flat &= all(not variables or (o.size == 1 and set(walked).isdisjoint(variables)) for o, variables in reads)
-        self.levels = 0 if self.flat else len(order)
-        self.coordinates = tuple(Index(COORDINATE, level) for level in range(self.levels))
-        self.extents: dict[Index, int] = {index: sizes[v] for index, v in zip(self.coordinates, walked)}
-        self._indices: dict[Variable, Index] = dict(zip(walked, self.coordinates))
+        dealt = self.tour.arrangement.levels if self.tour else [(mode,) for mode in order if not self.flat]
+        self.levels = len(dealt)
+        self.coordinates = tuple(Index(COORDINATE, level) for level in range(self.levels))  # the first of each level
+        bound = [Index(COORDINATE, level, slot) for level, modes in enumerate(dealt) for slot in range(len(modes))]
+        self.extents: dict[Index, int] = {index: sizes[v] for index, v in zip(bound, walked)}
+        self._indices: dict[Variable, Index] = dict(zip(walked, bound))
         self._counts = [1.0]
         self.entry: tuple[Index, ...] = (Index(POSITION, self.levels - 1),)
-        if source is not None:
+        if self.tour:
+            self._counts += self.tour.nodes
+        elif source is not None:
             entries = Support(frozenset(order), source.spec.entries)
             self._counts += [entries.project(order[: level + 1], source.shape).tuples for level in range(self.levels)]
         if source is not None and self.flat:
@@ -65,6 +84,12 @@ class IndexSpace:
         tail = root.output if root.sparse else [*written, *root.output]
         self.output_modes = tuple(dict.fromkeys([*(v for v in written if v in walked and root.sparse), *tail]))
 
+    def above(self, level: int) -> "IndexSpace":
+        """The same space, for a walk that stops before `level`."""
+        upper = copy.copy(self)
+        upper.levels, upper.coordinates = level, self.coordinates[:level]
+        return upper
+
     def of(self, member: Node) -> list[Index | None]:
         """Each index of `member`; None for a dense one of extent 1."""
         return [self._indices.get(variable) for variable in self._group.variables[member]]
@@ -77,7 +102,7 @@ class IndexSpace:
         """Distinct dense indices, with the one that is best held in vectors last."""
         return sorted(set(indices), key=self._ranks.__getitem__)
 
-    def arrangement(self, reader: Node, operand: Node, indices: Indices) -> tuple[Indices, tuple[Index, ...]]:
+    def subscripts(self, reader: Node, operand: Node, indices: Indices) -> tuple[Indices, tuple[Index, ...]]:
         """The order of modes in which a dense operand is wanted, and its subscripts in that order."""
         variables = [self._group.variables[reader][index] for index in indices]
         wanted = [variables[mode] for mode in self._order_of(operand)]

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import permutations
 
-from einloom.graph.nodes import Contract, Indices, identity
+import numpy as np
+
+from einloom.graph.nodes import Contract, Indices, Node, identity
 from einloom.machine.host import CACHE_LINE, VectorUnit
 from einloom.schedule.expressions import COSTLY, POSITION, Access, Apply, Expr, Fold
 from einloom.schedule.formula import Formula, Operand, formulate
@@ -66,6 +68,42 @@ def plan_kernel(group: Group, patterns: Patterns, memory: MemoryOrders, unit: Ve
     )
 
 
+def plan_walk(
+    formula: Formula, source: Node, members: tuple[Node, ...], output_modes: Indices, unit: VectorUnit
+) -> Kernel:
+    """A kernel of a sweep, whose formula knows its tour."""
+    space, target = formula.space, formula.target
+    assert space.tour is not None
+    whole, root = space.tour.arrangement.whole_slices, space.coordinates[0]
+    # A row that is added to again and again must not straddle lines, nor end in a mask, which stalls the next load.
+    scatters = formula.reduce and target.dense and _points(target, formula) >= PACK_FROM * _size(target, formula)
+    width = space.extents[target.indices[-1]] if scatters else 0
+    packings, pitch = _packings(formula, None), _pitch(width, target.dtype) if scatters else 0
+    nest = place(formula, unit, [*(packing.pitch for packing in packings), pitch], Style())
+    shared = formula.reduce and not (whole and root in target.indices)
+    return Kernel(
+        nest=nest,
+        packings=packings,
+        extents=tuple(space.extents[index] for index in nest.variable),
+        order=space.order,
+        dense_root=whole,
+        needs_canonical=True,
+        output_modes=output_modes,
+        output_depth=0,
+        fill=identity(formula.reduce, target.dtype) if formula.reduce else None,
+        combine=formula.reduce if shared else None,
+        seconds=_nanoseconds(formula, unit) * 1e-9,
+        flops=_flops(formula),
+        members=members,
+        reads=(*(operand.node for operand in formula.operands if operand.node), source),
+        formula=formula,
+        unit=unit,
+        job=None,
+        whole_rows=True,
+        padding=(width, pitch),
+    )
+
+
 def retiled(kernel: Kernel, tiling: Tiling) -> Kernel:
     """The same sums in the same order, for a walk over panels."""
     style = Style(True, tiling.vectors, tiling.sweep > 0, tiling.prefetch)
@@ -102,7 +140,7 @@ def _placed(
             else p
             for p in packings
         )
-    return place(formula, unit, [packing.pitch for packing in packings], style), packings
+    return place(formula, unit, [*(packing.pitch for packing in packings), 0], style), packings
 
 
 def _level_orders(group: Group) -> Iterator[Indices]:
@@ -160,15 +198,22 @@ def _packing(number: int, operand: Operand, formula: Formula, packed: bool | Non
     """Rows that a walk reads many times are worth a copy that starts each on a cache line."""
     space = formula.space
     access = next(part for part in formula.value.parts() if isinstance(part, Access) and part.buffer == number)
-    if access.depth < 1 or not access.dense or access.indices[-1].sparse:
+    if access.depth < (0 if space.tour else 1) or not access.dense or access.indices[-1].sparse:
         return Packing(operand.axes, operand.dtype)
-    width = space.extents[access.indices[-1]]
-    line = CACHE_LINE // operand.dtype.itemsize
-    pitch = min(-(-width // line) * line, 1 << (width - 1).bit_length())
+    pitch = _pitch(width := space.extents[access.indices[-1]], operand.dtype)
     if packed is None:
         size = math.prod(operand.shape)
         packed = _points(access, formula) >= PACK_FROM * size and size * operand.dtype.itemsize <= PACK_UP_TO
     return Packing(operand.axes, operand.dtype, width, pitch) if packed else Packing(operand.axes, operand.dtype)
+
+
+def _pitch(width: int, dtype: np.dtype) -> int:
+    line = CACHE_LINE // dtype.itemsize
+    return min(-(-width // line) * line, 1 << (width - 1).bit_length())
+
+
+def _size(access: Access, formula: Formula) -> int:
+    return math.prod(formula.space.extents[index] for index in access.indices)
 
 
 def _is_linear(formula: Formula) -> bool:

@@ -1,6 +1,6 @@
 """Choosing the layout and the tiles for a job on one matrix."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -50,7 +50,7 @@ class Candidates:
         self.rated = sorted(rated)
         self.plain_seconds, self.plain = next(pair for pair in self.rated if pair[1].cutting.is_plain)
 
-    def built(self, known: dict[Cutting, Panels], gain: float = 0) -> Iterator[Choice]:
+    def built(self, known: Mapping[Cutting, Panels], gain: float = 0) -> Iterator[Choice]:
         """CSR, and each layout that has that `gain` over it and is small enough. `known` has some that exist."""
         csr = sum(array.nbytes for array in self.matrix) + len(self.matrix.coordinates) * self.job.value_bytes
         too_large: set[Cutting] = set()

@@ -5,7 +5,7 @@ The constants were chosen on the tuning set of the benchmarks, on an AMD Zen 5.
 
 import math
 
-from einloom.schedule.expressions import POSITION, Access, Apply, Fold, Index
+from einloom.schedule.expressions import COORDINATE, POSITION, Access, Apply, Fold, Index
 from einloom.schedule.formula import Formula
 from einloom.schedule.nest import Assign, Block, Declare, Prefetch, Style, Tiles, Walk, statements_in
 
@@ -17,6 +17,7 @@ STRIPE_BYTES = 40 << 10  # the rows that one fibre reads should fit in this much
 STRIPE_VECTORS = (8, 4)  # in a stripe; in narrower ones, reading the sparse operand again costs more than they save
 PREFETCH_BYTES = 2 << 20  # in an operand, from which its rows are likely to be outside the L2 cache
 PREFETCH_VECTORS = 4  # in a row, from which the processor cannot look far enough ahead by itself
+PREFETCH_UP_TO = 32  # vectors in a row of a sweep
 PREFETCH_BELOW = 24  # entries in a fibre; longer fibres tend to share rows with their neighbours
 
 
@@ -79,6 +80,10 @@ def stripe_vectors(formula: Formula, vector_bytes: int) -> int | None:
 
 def is_prefetched(access: Access, vectors: int, formula: Formula, style: Style) -> bool:
     space = formula.space
+    if space.tour:
+        deepest = [index for index in access.indices if index.kind == COORDINATE and index.number == access.depth]
+        modes = {space.tour.arrangement.levels[index.number][index.slot] for index in deepest}
+        return bool(modes & space.tour.prefetched) and vectors <= PREFETCH_UP_TO
     if access.buffer >= len(formula.operands) or not 0 <= access.depth == space.levels - 1 or access.indices[-1].sparse:
         return False
     if style.prefetch is not None:

@@ -52,7 +52,7 @@ def spilled_vectors(formula: Formula, unit: VectorUnit) -> int | None:
 
 
 def place(formula: Formula, unit: VectorUnit, pitches: Sequence[int], style: Style) -> Nest:
-    """`pitches` has the padded length of each operand's rows, or 0."""
+    """`pitches` has the padded length of the rows of each operand and of the output, or 0."""
     return _Placer(formula, unit, pitches, style).nest()
 
 
@@ -64,8 +64,8 @@ class _Placer:
         # A walk's dense extents are widths, which seldom change, and knowing them keeps whole rows in registers.
         self.fixed = {i: extent for i, extent in self.space.extents.items() if self.space.levels and not i.sparse}
         accesses = {part.buffer: part for part in formula.value.parts() if isinstance(part, Access)}
+        accesses[formula.target.buffer] = formula.target
         self.buffers = [self._buffer(accesses[number], pitch) for number, pitch in enumerate(pitches)]
-        self.buffers.append(self._buffer(formula.target, None))
         self.scopes = [Scope()]
         self.prefetched: set[int] = set()
 
@@ -87,7 +87,7 @@ class _Placer:
             ordered=self.style.ordered,
         )
 
-    def _buffer(self, access: Access, pitch: int | None) -> Buffer:
+    def _buffer(self, access: Access, pitch: int) -> Buffer:
         shape = [self.fixed.get(index, index) for index in access.indices]
         return Buffer(access.dtype, (*shape[:-1], pitch) if pitch else tuple(shape))
 
@@ -201,7 +201,7 @@ class _Placer:
 
     def _assign(self, target: Access, value: Expr, operation: str | None) -> None:
         along = self._open_vector(target) or self._open_vector(value)
-        for access in (part for part in value.parts() if isinstance(part, Access) and part.indices[-1:] == (along,)):
+        for access in (a for a in (*value.parts(), target) if isinstance(a, Access) and a.indices[-1:] == (along,)):
             vectors = self._tile(access.indices[-1])[1]
             if access.buffer not in self.prefetched and is_prefetched(access, vectors, self.formula, self.style):
                 self.prefetched.add(access.buffer)

@@ -1,41 +1,56 @@
 """From one rank's graph to its steps, and the memory that they need."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from einloom.graph.indexing import Reshape
 from einloom.graph.nodes import Constant, Contract, Graph, Indices, Input, Map, Node, Opaque
 from einloom.machine.host import VectorUnit
 from einloom.mapping.localize import Move
-from einloom.schedule.fusion import fuse, is_matrix_product
-from einloom.schedule.kernels import plan_kernel
+from einloom.schedule.formula import formulate
+from einloom.schedule.fusion import Group, fuse, is_matrix_product
+from einloom.schedule.indices import Tour
+from einloom.schedule.kernels import plan_kernel, plan_walk
 from einloom.schedule.matrices import matrix_modes
-from einloom.schedule.patterns import Merge, Merged, align_patterns, keeps_pattern
+from einloom.schedule.partials import share_partials
+from einloom.schedule.patterns import Merge, Merged, Patterns, align_patterns, keeps_pattern
 from einloom.schedule.products import plan_product
 from einloom.schedule.steps import Kernel, Schedule, Step
+from einloom.schedule.sweeps import sweep_of, swept_position, unfused
+from einloom.schedule.tours import stored_tour
+from einloom.storage.arranged import BUILD_BYTES, layout_bytes
 
 SORT_BYTES = 40  # for each entry while a layout is built: its key, its old position and a column in two orders
 
 
-def schedule(graph: Graph, unit: VectorUnit, threads: int, adapt: bool = True) -> Schedule:
-    """Without `adapt`, kernels build no layout beyond those that `peak_bytes` counts."""
+def schedule(
+    graph: Graph, unit: VectorUnit, threads: int, adapt: bool = True, tours: Mapping[int, Tour] | None = None
+) -> Schedule:
+    """Without `adapt`, kernels build no layout beyond those that `peak_bytes` counts.
+
+    A sweep takes the tour that `tours` has for its input's position, or else goes through the tensor as it is stored.
+    """
     graph, patterns = align_patterns(graph)
     moves = {node.operation.number: node for node in graph.nodes if isinstance(node.operation, Move)}
     nodes = Graph((*(moves[number] for number in sorted(moves)), *graph.outputs)).nodes
-    memory: dict[Node, Indices] = {}
+    groups = fuse(nodes, [*graph.outputs, *unfused(nodes)], patterns)
+    swept: dict[int, list[Group]] = {}
+    for group in groups.values():
+        if group and (position := swept_position(group)) is not None:
+            swept.setdefault(position, []).append(group)
     numbers: dict[Node, int] = {}
     steps: list[Step] = []
-    layouts: set[tuple[Node, Indices]] = set()
-    for node, group in fuse(nodes, graph.outputs, patterns).items():
-        kernel = None if group is None else plan_kernel(group, patterns, memory, unit, adapt)
+    layouts: set[tuple[Node, Indices | Tour]] = set()
+    memory: dict[Node, Indices] = {}
+    for node, kernel in _kernels(groups, swept, tours or {}, patterns, memory, unit, adapt):
         if kernel is not None and not node.sparse:
             memory[node] = kernel.output_modes
         if product := plan_product(node, memory) if is_matrix_product(node) else None:
             memory[node] = product.output
         new_layouts = _layouts(node, kernel) - layouts
         layouts |= new_layouts
-        sorting = max((SORT_BYTES * tensor.spec.entries for tensor, _ in new_layouts), default=0)
+        sorting = max((_sort_bytes(*layout) for layout in new_layouts), default=0)
         numbers[node] = len(steps)
         steps.append(
             Step(
@@ -46,19 +61,68 @@ def schedule(graph: Graph, unit: VectorUnit, threads: int, adapt: bool = True) -
                 work_bytes=product.copied_bytes
                 if product
                 else max(sorting, _work_bytes(node, kernel, memory, threads)),
-                kept_bytes=sum(tensor.spec.nbytes + 4 * tensor.spec.entries for tensor, _ in new_layouts),
+                kept_bytes=sum(_layout_bytes(*layout) for layout in new_layouts),
             )
         )
     outputs = tuple(numbers[output] for output in graph.outputs)
     last_read = {read: number for number, step in enumerate(steps) for read in step.inputs if read not in outputs}
     for number, step in enumerate(steps):
         steps[number] = replace(step, releases=tuple({read for read in step.inputs if last_read.get(read) == number}))
-    return Schedule(tuple(steps), outputs, _peak_bytes(steps, outputs))
+    sweeps = {position: sweep_of(own) for position, own in swept.items()}
+    return Schedule(tuple(steps), outputs, _peak_bytes(steps, outputs), sweeps)
 
 
-def _layouts(node: Node, kernel: Kernel | None) -> set[tuple[Node, Indices]]:
+def _kernels(
+    groups: dict[Node, Group | None],
+    swept: dict[int, list[Group]],
+    tours: Mapping[int, Tour],
+    patterns: Patterns,
+    memory: dict[Node, Indices],
+    unit: VectorUnit,
+    adapt: bool,
+) -> Iterator[tuple[Node, Kernel | None]]:
+    """Each stored node with its kernel, after the partial results that it reads. The caller updates `memory`."""
+    walks: dict[Node, Kernel] = {}
+    for position, own in swept.items():
+        source = own[0].source
+        assert source is not None
+        tour = tours.get(position) or stored_tour(source.shape, source.spec.entries)
+        formulas = {group.root: formulate(group, tour, patterns, {}) for group in own}
+        for node, formula in share_partials(formulas, source, tour.kept).items():
+            group = groups.get(node)
+            members = tuple(reversed(group.variables)) if group else (node,)
+            walks[node] = plan_walk(
+                formula, source, members, formula.space.output_modes if group else node.output, unit
+            )
+
+    def with_partials(node: Node) -> Iterator[tuple[Node, Kernel]]:
+        kernel = walks.pop(node)
+        for read in kernel.reads:
+            yield from with_partials(read) if read in walks else ()
+        yield node, kernel
+
+    for node, group in groups.items():
+        if node in walks:
+            yield from with_partials(node)
+        else:
+            yield node, None if group is None else plan_kernel(group, patterns, memory, unit, adapt)
+
+
+def _sort_bytes(tensor: Node, layout: Indices | Tour) -> int:
+    return tensor.spec.entries * (BUILD_BYTES if isinstance(layout, Tour) else SORT_BYTES)
+
+
+def _layout_bytes(tensor: Node, layout: Indices | Tour) -> int:
+    if isinstance(layout, Tour):
+        return layout_bytes(layout.arrangement, layout.nodes, tensor.shape, tensor.dtype.itemsize)
+    return tensor.spec.nbytes + 4 * tensor.spec.entries
+
+
+def _layouts(node: Node, kernel: Kernel | None) -> set[tuple[Node, Indices | Tour]]:
     """The sparse tensors that a step needs with their modes in another order."""
     wanted: Iterable[tuple[Node, Indices]]
+    if kernel is not None and kernel.tour:
+        return {(kernel.reads[-1], kernel.tour)} if kernel.tour.arrangement.bits else set()
     if kernel is not None:
         wanted = zip(kernel.reads, [*(packing.axes for packing in kernel.packings), kernel.order or ()])
     elif isinstance(node.operation, Contract) and not is_matrix_product(node):
@@ -79,7 +143,9 @@ def _work_bytes(node: Node, kernel: Kernel | None, memory: dict[Node, Indices], 
             total += threads * dtype.itemsize * math.prod(extent for extent in shape if isinstance(extent, int))
         if node.sparse and kernel.output_modes != node.output:
             total += node.spec.nbytes + SORT_BYTES * node.spec.entries
-        return total + (threads - 1) * node.spec.nbytes * bool(kernel.combine)
+        width, pitch = kernel.padding
+        copies = (threads if kernel.combine else 1) - (width == pitch)
+        return total + copies * node.spec.nbytes * (pitch or 1) // (width or 1)
     if isinstance(node.operation, Input | Constant | Merged):
         return 0
     if isinstance(node.operation, Move) and not node.sparse:

@@ -8,9 +8,11 @@ import numpy as np
 from einloom.graph.nodes import Indices, Node
 from einloom.machine.host import VectorUnit
 from einloom.schedule.formula import Formula
+from einloom.schedule.indices import Tour
 from einloom.schedule.jobs import Job
 from einloom.schedule.nest import Nest
 from einloom.schedule.products import Product
+from einloom.schedule.sweeps import Sweep
 
 
 class Packing(NamedTuple):
@@ -44,6 +46,11 @@ class Kernel:
     unit: VectorUnit
     job: Job | None  # if it can walk panels too
     whole_rows: bool = False  # no row is split among threads, however long
+    padding: tuple[int, int] = (0, 0)  # the width and the pitch of the output's rows, if they start on cache lines
+
+    @property
+    def tour(self) -> Tour | None:
+        return self.formula.space.tour
 
 
 @dataclass(frozen=True)
@@ -66,3 +73,4 @@ class Schedule:
     steps: tuple[Step, ...]
     outputs: tuple[int, ...]
     peak_bytes: int
+    sweeps: dict[int, Sweep]  # by the position of the input

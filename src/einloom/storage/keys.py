@@ -4,7 +4,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from einloom.storage.levels import index_type
+
 _KEY_LIMIT = 2**63
+_BLOCK = 1 << 16  # keys that are packed at a time, in the cache
 
 
 def linear_keys(columns: Iterable[np.ndarray], extents: Sequence[int], count: int) -> tuple[np.ndarray, int]:
@@ -35,14 +38,19 @@ def relabel(keys: np.ndarray, bound: int) -> tuple[np.ndarray, int]:
 
 def stable_order(keys: np.ndarray, bound: int) -> np.ndarray:
     """The permutation that sorts `keys` and keeps equal ones in their order."""
-    bits = len(keys).bit_length()
-    if bound << bits >= _KEY_LIMIT:
-        return np.argsort(keys, kind="stable")
-    packed = keys << bits  # a key and its position in one word: NumPy's vectorised sort is several times its argsort
-    packed |= np.arange(len(keys))
-    packed.sort()
-    packed &= (1 << bits) - 1
-    return packed
+    bits, order = len(keys).bit_length(), None
+    for shift in range(0, max((bound - 1).bit_length(), 1), digit := 63 - bits):  # mostly once
+        # Some of a key's bits and its position in one word: NumPy's vectorised sort is several times its argsort.
+        packed = keys.copy() if order is None else keys[order]
+        for start in range(0, len(keys), _BLOCK):
+            own = packed[start : start + _BLOCK]
+            own[:] = (own >> shift & (1 << digit) - 1) << bits | np.arange(start, start + len(own))
+        packed.sort()
+        packed &= (1 << bits) - 1
+        order = packed.astype(index_type(len(keys))) if order is None else order[packed]
+        del packed
+    assert order is not None
+    return order
 
 
 def run_starts(values: np.ndarray) -> np.ndarray:

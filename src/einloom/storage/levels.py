@@ -1,6 +1,6 @@
 """Levels: the pieces that every sparse layout is made of.
 
-A layout is a tree with one level per mode. Each node has a *position* in its level and a *coordinate* in its mode. The
+A pattern is a tree with one level per mode. Each node has a *position* in its level and a *coordinate* in its mode. The
 children of a node are a *fibre*: a run of consecutive positions in the next level. The root fibre has the single
 parent 0, and values are stored by position in the last level. CSR is (Dense, Compressed), a compressed sparse fibre
 tensor is Compressed throughout, and Dense levels at the end are a dense tail, which needs no coordinate per value.
@@ -8,6 +8,8 @@ tensor is Compressed throughout, and Dense levels at the end are a dense tail, w
 A level answers the same few questions here, for NumPy, and in `backends.cpu.levels`, for generated code.
 """
 
+from collections.abc import Iterable
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -66,7 +68,30 @@ class Compressed(NamedTuple):
         return self.pointers[parents]
 
 
-Level = Dense | Compressed
+class Joint(NamedTuple):
+    """As Compressed, but a node has a coordinate in each of some modes, without sign and in any order."""
+
+    pointers: np.ndarray
+    coordinates: list[np.ndarray]
+
+    @property
+    def format(self) -> str:
+        return "j" + "".join(str(array.itemsize) for array in self.arrays)
+
+    @property
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        return self.pointers, *self.coordinates
+
+    def size(self, parents: int) -> int:
+        return len(self.coordinates[0])
+
+
+Level = Dense | Compressed  # of a pattern
+
+
+def level_sizes(levels: Iterable[Level | Joint]) -> list[int]:
+    """The number of nodes above the root, which is 1, and in each level."""
+    return list(accumulate(levels, lambda parents, level: level.size(parents), initial=1))
 
 
 def root_level(coordinates: np.ndarray) -> Compressed:

@@ -1,14 +1,13 @@
 """Where a sparse tensor's entries are, and the other layouts of the same entries."""
 
-from collections.abc import Iterable, Sequence
-from itertools import accumulate
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from einloom.machine.memory import require_memory
 from einloom.storage.keys import run_starts
-from einloom.storage.levels import Compressed, Dense, Level, index_type, root_level
+from einloom.storage.levels import Compressed, Dense, Level, index_type, level_sizes, root_level
 from einloom.storage.sorting import lexical_order, take, transpose
 
 # Coordinates per entry. Up to here a Dense root costs about as much as the entries do, and saves a look-up per row.
@@ -21,7 +20,7 @@ class Pattern:
     Only a Dense root has nodes without entries below them.
     """
 
-    __slots__ = ("_layouts", "arrays", "formats", "levels", "shape", "usage")
+    __slots__ = ("_layouts", "arranged", "arrays", "census", "formats", "levels", "shape", "tours", "usage")
 
     def __init__(self, shape: tuple[int, ...], levels: tuple[Level, ...]) -> None:
         self.shape = shape
@@ -29,31 +28,22 @@ class Pattern:
         self.formats = tuple([level.format for level in levels])
         self.arrays = [array for level in levels for array in level.arrays]
         self._layouts: dict = {}
+        self.arranged: dict = {}  # see `storage.arranged`
+        self.census: dict = {}  # see `storage.census`
+        self.tours: dict = {}  # see `runtime.touring`
         self.usage: Any = None  # what a back end has learnt and built for the kernels that walk it
 
     @classmethod
     def from_sorted(cls, columns: Iterable[np.ndarray], shape: tuple[int, ...], nnz: int) -> "Pattern":
         """Compress one array of coordinates per mode, which must be in order and distinct."""
-        levels: list[Level] = []
-        new = np.zeros(nnz, bool)
-        starts = np.zeros(1, np.int64)  # the first entry below each node of the level above
-        for mode, column in enumerate(columns):
-            if mode == len(shape) - 1:
-                pointers, coordinates = np.append(starts, nnz), column
-            else:
-                parents = new.copy()
-                new |= run_starts(column)
-                starts = np.flatnonzero(new)
-                pointers = np.append(np.flatnonzero(parents[starts]) if mode else 0, len(starts))
-                coordinates = column[starts]
-            levels.append(Compressed(pointers.astype(index_type(nnz)), coordinates.astype(index_type(shape[mode]))))
+        built = compress(([column] for column in columns), len(shape), nnz)
+        levels = [Compressed(pointers, own.astype(index_type(n))) for (pointers, (own,)), n in zip(built, shape)]
         pattern = cls(shape, tuple(levels))
         return pattern._rerooted() if len(shape) > 1 and shape[0] <= DENSE_ROOT_RATIO * nnz else pattern
 
     @property
     def sizes(self) -> list[int]:
-        """The number of nodes above the root, which is 1, and in each level."""
-        return list(accumulate(self.levels, lambda parents, level: level.size(parents), initial=1))
+        return level_sizes(self.levels)
 
     @property
     def nnz(self) -> int:
@@ -117,11 +107,38 @@ class Pattern:
             root = root_level(occupied.astype(index_type(root.extent)))
             pointers = np.append(pointers[occupied], pointers[-1:])
         else:
-            what = f"an array of row pointers for the shape {self.shape}"
-            require_memory(
-                self.shape[0] * pointers.itemsize, what, "keep it a SparseTensor, with einsum(..., sparse=True)"
-            )
-            counts = np.zeros(self.shape[0] + 1, pointers.dtype)
-            counts[1:][root.coordinates] = np.diff(pointers)
-            root, pointers = Dense(self.shape[0]), np.cumsum(counts, out=counts)
+            pointers = dense_root(root.coordinates, pointers, self.shape[0])
+            root = Dense(self.shape[0])
         return Pattern(self.shape, (root, Compressed(pointers, coordinates), *rest))
+
+
+def compress(
+    columns: Iterable[list[np.ndarray]], depth: int, entries: int, cuts: np.ndarray | None = None
+) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
+    """Each level's pointers and coordinates, from its modes' coordinates of all entries.
+
+    A node starts where one of its coordinates changes, where its parent starts, and at the entries `cuts`.
+    """
+    parents = np.zeros(entries, bool)
+    for level, own in enumerate(columns):
+        if level == depth - 1:
+            starts, nodes, coordinates = parents, entries, own
+        else:
+            new = parents.copy()
+            new[cuts if cuts is not None else []] = True
+            for column in own:
+                new |= run_starts(column)
+            starts, nodes, coordinates = parents[new], int(np.count_nonzero(new)), [column[new] for column in own]
+            parents = new
+        pointers = np.zeros(np.count_nonzero(starts) + 1 if level else 2, index_type(entries))
+        pointers[:-1], pointers[-1] = np.flatnonzero(starts) if level else 0, nodes
+        yield pointers, coordinates
+
+
+def dense_root(occupied: np.ndarray, pointers: np.ndarray, extent: int) -> np.ndarray:
+    """The second level's pointers for every slice of the root, from those for the `occupied` ones."""
+    way_out = "keep it a SparseTensor, with einsum(..., sparse=True)"
+    require_memory(extent * pointers.itemsize, f"an array of pointers to {extent:,} rows", way_out)
+    counts = np.zeros(extent + 1, pointers.dtype)
+    counts[1:][occupied] = np.diff(pointers)
+    return np.cumsum(counts, out=counts)

@@ -38,12 +38,21 @@ def transpose(pointers: np.ndarray, columns: np.ndarray, width: int) -> tuple[np
 def lexical_order(columns: Sequence[np.ndarray], extents: Sequence[int], entries: int) -> np.ndarray:
     """The stable permutation that sorts tuples of coordinates."""
     if not columns or max(extents) > COUNTERS_PER_ENTRY * entries:
-        return stable_order(*linear_keys(columns, extents, entries)).astype(index_type(entries))
+        return stable_order(*linear_keys(columns, extents, entries))
     one_row = np.array([0, entries])
     order = transpose(one_row, columns[-1], extents[-1])[2]
     for column, extent in zip(columns[-2::-1], extents[-2::-1]):
         order = take(order, transpose(one_row, take(column, order), extent)[2])
     return order
+
+
+def slice_sizes(column: np.ndarray, extent: int) -> np.ndarray:
+    """How often each coordinate occurs, for those that do."""
+    if extent > COUNTERS_PER_ENTRY * len(column):
+        return np.unique(column, return_counts=True)[1]
+    counts = np.zeros(extent, index_type(len(column)))
+    _count(WHOLE, column, counts, extent)
+    return counts[counts > 0]
 
 
 @generated

@@ -1,6 +1,7 @@
 """A sparse tensor as the engine holds it: a pattern and its values."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from einloom.native.arrays import Array, lane_mask
 from einloom.native.builder import WORD, Code, Value
 from einloom.native.chunks import split_work
 from einloom.native.routine import FAILED, Chunk, generated
+from einloom.storage.arranged import Arranged
 from einloom.storage.keys import linear_keys, run_starts, stable_order
 from einloom.storage.levels import Compressed, Dense
 from einloom.storage.pattern import Pattern
@@ -21,13 +23,14 @@ CHECK_SECONDS = 0.3e-9  # for an entry of a CSR matrix, on an AMD Zen 5
 class Stored:
     """`values` in the order of `pattern`. Immutable."""
 
-    __slots__ = ("_layouts", "pattern", "spread", "values")
+    __slots__ = ("_arranged", "_layouts", "pattern", "spread", "values")
     borrowed = False
 
     def __init__(self, pattern: Pattern, values: np.ndarray) -> None:
         self.pattern = pattern
         self.values = values
         self._layouts: dict[tuple[int, ...], Stored] = {}
+        self._arranged: dict[Arranged, np.ndarray] = {}
         self.spread: dict = {}  # the values in the order of each layout in panels
 
     @property
@@ -37,6 +40,10 @@ class Stored:
     @property
     def dtype(self) -> np.dtype:
         return self.values.dtype
+
+    @property
+    def nnz(self) -> int:
+        return len(self.values)
 
     def checked(self) -> "Stored":
         """The same tensor with a pattern that can be trusted."""
@@ -51,12 +58,57 @@ class Stored:
             self._layouts[order] = Stored(pattern, take(own.values, source))
         return self._layouts[order]
 
+    def in_layout(self, layout: Arranged) -> np.ndarray:
+        """The values in the order of another layout of this pattern. They stay for as long as that does."""
+        if layout.source is None:
+            return self.values
+        if (values := self._arranged.get(layout)) is None:
+            kept = list(self.pattern.arranged.values())
+            self._arranged = {other: own for other, own in list(self._arranged.items()) if other in kept}
+            values = self._arranged[layout] = take(self.values, layout.source)
+        return values
+
     def to_dense(self) -> np.ndarray:
         size = np.prod(self.shape, dtype=object) * self.dtype.itemsize
         require_memory(size, f"a dense array of shape {self.shape}", "keep the tensor sparse")
         own, dense = self.checked(), np.zeros(self.shape, self.dtype)
         dense[tuple(own.pattern.columns())] = own.values
         return dense
+
+
+class Turned(Stored):
+    """`base` with its modes in `order`. It is sorted only if that is asked for, as that would expand its dense tail."""
+
+    __slots__ = ("base", "order")
+
+    def __init__(self, base: Stored, order: tuple[int, ...]) -> None:
+        self.base, self.order = base, order
+
+    def __getattr__(self, name: str) -> Any:
+        """Called for the slots of `Stored`, which are unset until then."""
+        if name not in Stored.__slots__:
+            raise AttributeError(name)
+        ordered = self.base.transposed(self.order)
+        super().__init__(ordered.pattern, ordered.values)
+        return getattr(self, name)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.base.shape[mode] for mode in self.order)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.base.dtype
+
+    @property
+    def nnz(self) -> int:
+        return self.base.nnz
+
+    def transposed(self, order: tuple[int, ...]) -> Stored:
+        return self.base.transposed(tuple(self.order[mode] for mode in order))
+
+    def to_dense(self) -> np.ndarray:
+        return np.ascontiguousarray(self.base.to_dense().transpose(self.order))
 
 
 class Borrowed(Stored):
@@ -122,6 +174,7 @@ def from_coordinates(
     """Sort entries whose coordinates are in range, and `combine` duplicates. The result shares no memory with them."""
     keys, bound = linear_keys(columns, shape, len(values))
     if np.all(keys[1:] > keys[:-1]):
+        del keys
         return Stored(Pattern.from_sorted(columns, shape, len(values)), values.copy())
     order = stable_order(keys, bound)
     first = run_starts(keys[order])

@@ -5,13 +5,14 @@ Both add each sum's terms in the same order, so no result shows when the change 
 
 import time
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from einloom.backends.cpu.launch import Launch, Walked, launch, long_rows, longest_row
+from einloom.backends.cpu.tuning import TUNING, fastest
 from einloom.machine.host import get_num_threads
 from einloom.machine.memory import require_memory
 from einloom.schedule.jobs import Job
@@ -26,9 +27,6 @@ from einloom.storage.stored import Stored
 BUILD_SECONDS, ENTRY_SECONDS = 2e-3, 20e-9  # for any matrix, and for each entry; on an AMD Zen 5
 BUILD_BYTES = 48  # for each entry and each row, at most, while it is built
 KEPT_LAYOUTS, KEPT_JOBS, KEPT_LAUNCHES = 4, 64, 16  # for a pattern, for a pattern, and for one of its jobs
-FINALISTS, ROUNDS = 4, 5  # the fastest candidates of a tuning take turns this often
-
-TUNING: ContextVar[float | None] = ContextVar("tuning", default=None)  # seconds for each kernel to measure in
 
 Key = tuple[Job, int, int]  # with the number of threads, and the longest row that is not split
 
@@ -86,8 +84,8 @@ class AdaptiveLaunch:
     def __call__(self, arrays: Sequence[np.ndarray], sparse: Sequence[Stored]) -> np.ndarray | None:
         usage = sparse[-1].pattern.usage or usage_of(sparse[-1].pattern)
         record = usage.get(self.key) or usage.put(self.key, Record())
-        if (seconds := TUNING.get()) is not None:
-            record = usage.put(self.key, Record(choice=self.tuned(arrays, sparse, seconds)))
+        if (tuning := TUNING.get()) and tuning.is_new(sparse[-1].pattern, self.key):
+            record = usage.put(self.key, Record(choice=self.tuned(arrays, sparse, tuning.seconds)))
         elif record.choice is None:
             record.spent += self.kernel.seconds
             if record.spent < building_seconds(self.walked.entries) + self.kernel.seconds:
@@ -97,7 +95,7 @@ class AdaptiveLaunch:
             except MemoryError:  # CSR will do, until it has taken as long again
                 record.spent = 0
                 return self.plain(arrays)
-        return self.run(record, arrays, sparse, seconds is not None)
+        return self.run(record, arrays, sparse, tuning is not None)
 
     def chosen(self, pattern: Pattern) -> Choice:
         require_memory(BUILD_BYTES * (pattern.nnz + pattern.shape[0]), "another layout", "leave the matrix as it is")
@@ -134,29 +132,17 @@ class AdaptiveLaunch:
         deadline, modelled = time.perf_counter() + seconds, self.chosen(pattern)
         if not seconds:
             return modelled
-        candidates, known = Candidates(self.key[0], pattern, *self.key[1:], every_order=True), dict[Cutting, Panels]()
+        candidates = Candidates(self.key[0], pattern, *self.key[1:], every_order=True)
+        known = WeakValueDictionary[Cutting, Panels]()  # those of the finalists so far
 
-        def timed(choice: Choice) -> tuple[float, Choice, Callable]:
+        def trial(choice: Choice) -> Callable:
             copies = [Stored(pattern, tensor.values) for tensor in sparse]  # whose slots go when the candidate does
-            call = partial(self.run, Record(choice=choice), arrays, copies, True)
-            call()
-            return min(_seconds(call) for _ in range(2)), choice, call
+            known.update({choice.panels.cutting: choice.panels} if choice.panels else {})
+            return partial(self.run, Record(choice=choice), arrays, copies, True)
 
-        plain, best, count = timed(modelled._replace(tiling=candidates.plain, panels=None)), [timed(modelled)], 2
-        for choice in candidates.built(known):
-            if time.perf_counter() > deadline:
-                break
-            best, count = sorted([*best, timed(choice)], key=lambda trial: trial[0])[:FINALISTS], count + 1
-            known.clear()
-            known |= {own.panels.cutting: own.panels for own in (choice, *(trial[1] for trial in best)) if own.panels}
-        finalists = [plain, *best]
-        times = np.median(
-            [[_seconds(call) for *_, call in finalists for _ in range(2)][1::2] for _ in range(ROUNDS)], 0
-        )
-        winner = finalists[times.argmin()][1]
-        return winner._replace(
-            seconds=float(times.min()), plain_seconds=float(times[0]), candidates=count, measured=True
-        )
+        first = modelled._replace(tiling=candidates.plain, panels=None), modelled
+        winner, best, plain, count = fastest(first, candidates.built(known), trial, deadline)
+        return winner._replace(seconds=best, plain_seconds=plain, candidates=count, measured=True)
 
 
 def _spread(tensor: Stored, panels: Panels, saved: float) -> np.ndarray | None:
@@ -168,9 +154,3 @@ def _spread(tensor: Stored, panels: Panels, saved: float) -> np.ndarray | None:
         return None
     slots = tensor.spread[panels] = panels.spread(tensor.values)
     return slots
-
-
-def _seconds(call: Callable) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start

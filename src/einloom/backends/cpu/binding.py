@@ -7,9 +7,12 @@ from functools import partial
 import numpy as np
 
 from einloom.backends.cpu.blas import THREADED_FROM, blas_threads, matrix_product
+from einloom.backends.cpu.inverse import inverter
 from einloom.backends.cpu.merge import merge
 from einloom.backends.cpu.runner import KernelRunner
 from einloom.backends.cpu.spgemm.tensors import sparse_product
+from einloom.backends.cpu.walks import WalkRunner
+from einloom.graph.linalg import Inverse
 from einloom.graph.nodes import Contract, Indices, Map, Node, Opaque, Tensor
 from einloom.machine.memory import require_memory
 from einloom.schedule.patterns import Merge
@@ -22,7 +25,9 @@ _WAY_OUT = "work on slices, or distribute it over more machines"
 def bind(step: Step) -> Callable:
     node, operation = step.node, step.node.operation
     if step.kernel is not None:
-        return KernelRunner(node, step.kernel)
+        return (WalkRunner if step.kernel.tour else KernelRunner)(node, step.kernel)
+    if isinstance(operation, Inverse) and (invert := inverter(node)):
+        return invert
     if isinstance(operation, Contract):
         return matrix_product(node, step.product) if step.product else sparse_product(node)
     if isinstance(operation, Map):

@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from einloom.backends.cpu.thin import thin_product
 from einloom.graph.nodes import Contract, Indices, Node
 from einloom.machine.host import get_num_threads
-from einloom.native.buffers import allocator
+from einloom.native.buffers import address, allocator
 from einloom.schedule.products import Product
 
 THREADED_FROM = 1e5  # flops. BLAS runs smaller products on one thread whatever its setting, so that is left alone.
 # With AVX-512, OpenBLAS multiplies matrices of up to this many multiply-adds on one thread without packing them.
 UNPACKED_UP_TO, UNPACKED_ON = 10**6, ("SkylakeX", "Cooperlake", "SapphireRapids")
+CACHED_WAYS = 16  # for one product: one for each memory layout of its operands
 PANEL_ROWS = 24, 64  # the least and the most; such panels ran 1.2 to 2.4 times as fast as the whole on an AMD Zen 5
 
 
@@ -25,10 +27,32 @@ def matrix_product(node: Node, product: Product) -> Callable[..., np.ndarray]:
     as_left = _as_matrices(node, node.inputs[first], product.loops, product.rows, product.inner)
     as_right = _as_matrices(node, node.inputs[1 - first], product.loops, product.inner, product.columns)
     as_result = _as_matrices(node, product.output, product.loops, product.rows, product.columns)
-    create = allocator(tuple(node.shape[mode] for mode in product.output), dtype)
+    create = allocator(shape := tuple(node.shape[mode] for mode in product.output), dtype)
     turn_back = tuple(map(product.output.index, node.output))
 
-    def run(*operands: np.ndarray) -> np.ndarray:
+    gram = node.operands[0] is node.operands[1] and _is_mirrored(node, product)
+    chosen: dict[tuple, Callable[..., np.ndarray]] = {}
+
+    def run(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        if (way := chosen.get(key := (get_num_threads(), a.dtype, a.strides, b.dtype, b.strides))) is None:
+            if len(chosen) >= CACHED_WAYS:
+                chosen.clear()
+            way = chosen[key] = generated(a, b) or by_blas
+        return way(a, b)
+
+    def generated(*operands: np.ndarray) -> Callable[..., np.ndarray] | None:
+        """For a thin product of operands that are matrices as they lie."""
+        ordered = operands[first], operands[1 - first]
+        if product.loops or product.copied_bytes or any(o.dtype != node.dtype or o.dtype != dtype for o in operands):
+            return None
+        matrices, like = (as_left(ordered[0]), as_right(ordered[1])), as_result(np.empty(shape, dtype))
+        if not like.flags.c_contiguous or any(address(m) != address(o) for m, o in zip(matrices, ordered)):
+            return None
+        if (multiply := thin_product(*matrices, shape, gram)) is None or (not first and turn_back == node.output):
+            return multiply
+        return lambda *given: multiply(given[first], given[1 - first]).transpose(turn_back)
+
+    def by_blas(*operands: np.ndarray) -> np.ndarray:
         left, right = _for_blas(as_left(operands[first]), dtype), _for_blas(as_right(operands[1 - first]), dtype)
         result = create()
         with np.errstate(all="ignore"):
@@ -40,6 +64,14 @@ def matrix_product(node: Node, product: Product) -> Callable[..., np.ndarray]:
             return result.transpose(turn_back).astype(node.dtype, copy=False)
 
     return run
+
+
+def _is_mirrored(node: Node, product: Product) -> bool:
+    """Whether the rows are the same modes of the left operand as the columns are of the right one, and so the sums."""
+    left, right = node.inputs[product.first], node.inputs[1 - product.first]
+    return list(map(left.index, product.rows + product.inner)) == list(
+        map(right.index, product.columns + product.inner)
+    )
 
 
 def _as_matrices(node: Node, indices: Indices, loops: Indices, *sides: Indices) -> Callable[[np.ndarray], np.ndarray]:

@@ -31,6 +31,10 @@ def generator(nest: Nest, formats: Sequence[str], checks: Checks) -> Callable:
     return lambda *parameters: Emitter(Frame(nest, formats, checks, *parameters)).kernel()
 
 
+def _bound(level: int, coordinates: Sequence[Value]) -> dict[Index, Value]:
+    return {Index(COORDINATE, level, slot): coordinate for slot, coordinate in enumerate(coordinates)}
+
+
 class _Sum:
     """A reduction into a scalar, carried in vectors until its loop ends."""
 
@@ -226,8 +230,8 @@ class Emitter:
 
     def node(self, place: Place, level: int, position: Value) -> Place:
         """Its coordinate is checked here."""
-        coordinate = self.frame.levels[level].coordinate(position)
-        return place.below({Index(POSITION, level): position, Index(COORDINATE, level): coordinate})
+        coordinates = self.frame.levels[level].coordinates_at(position)
+        return place.below({Index(POSITION, level): position} | _bound(level, coordinates))
 
     def walk(self, walk: Walk, pack: Pack) -> None:
         frame, turns, (place,) = self.frame, len(walk.bodies), pack
@@ -282,19 +286,20 @@ class Emitter:
             self.finish(assign, [total], [[place]])
         return first.get()
 
-    def ahead(self, place: Place, vectors: int) -> Value | None:
-        """The coordinate some entries on. It is not checked, which is harmless: a prefetch cannot fault."""
-        frame, level = self.frame, self.frame.levels[-1]
-        position = (place.nodes[Index(POSITION, frame.nest.levels - 1)] + PREFETCH_DISTANCE).least(frame.entries - 1)
-        return level.coordinates.index(position) if isinstance(level, CompressedLevel) else None
+    def ahead(self, place: Place, depth: int, vectors: int) -> list[Value]:
+        """The coordinates some nodes on. They are not checked, which is harmless: a prefetch cannot fault."""
+        level = self.frame.levels[depth]
+        position = (place.nodes[Index(POSITION, depth)] + PREFETCH_DISTANCE).least(self.frame.sizes[depth] - 1)
+        arrays = [level.coordinates, *level.others] if isinstance(level, CompressedLevel) else []
+        return [array.index(position) for array in arrays]
 
     def prefetch(self, prefetch: Prefetch, places: Sequence[Place]) -> None:
         access, straddles = prefetch.access, not prefetch.packed
         pieces = self.frame.tiles[access.indices[-1]]
         vector_bytes, last = pieces[0].lanes * access.dtype.itemsize, pieces[-1].active
         for place in {place.spot(access): place for place in places}.values():
-            if (coordinate := self.ahead(place, len(pieces))) is not None:
-                later = place.below({Index(COORDINATE, self.frame.nest.levels - 1): coordinate})
+            if coordinates := self.ahead(place, access.depth, len(pieces)):
+                later = place.below(_bound(access.depth, coordinates))
                 offsets = [self.frame.locate(access, later, piece)[0] for piece in pieces]
                 for offset in (
                     *offsets[:: max(CACHE_LINE // vector_bytes, 1)],

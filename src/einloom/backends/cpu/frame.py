@@ -1,8 +1,9 @@
 """A kernel's arguments and temporaries, the indices that are bound so far, and the entries that they point at.
 
 The words are: the number of chunks; the number of copies of the output, and the bytes from one further copy to the
-next; the walked tensor's number of entries; the longest row to visit; and the nest's variable extents. The arrays are:
-the further copies; the scratch space; the output; the operands; and those of the walked pattern.
+next; how many entries of each copy to clear first; the number of nodes in the last level; the longest row to visit; and
+the nest's variable extents. The arrays are: the further copies; the scratch space; the output; the operands; and those
+of the walked pattern.
 """
 
 import math
@@ -84,7 +85,7 @@ class Frame:
     ) -> None:
         self.nest, self.code, self.checks, self.arguments = nest, code, checks, arguments
         self.chunk = Chunk(chunk, arguments.word(), slot)
-        copies, copy_bytes, self.entries, self.longest = (arguments.word() for _ in range(4))
+        copies, copy_bytes, cleared, self.entries, self.longest = (arguments.word() for _ in range(5))
         further, self._scratch_offsets = arguments.data(), scratch_offsets(nest)
         self._scratch = arguments.data() + slot * self._scratch_offsets[None]
         copy = chunk % copies
@@ -92,8 +93,15 @@ class Frame:
         self.extents: dict[Index, Any] = dict(nest.fixed) | {index: arguments.word() for index in nest.variable}
         arrays = {number: arguments.array(nest.buffers[number].dtype) for number in range(nest.operands)}
         arrays[nest.operands] = Array.at(output, nest.buffers[nest.operands].dtype)
+        if nest.levels:
+            with code.if_((chunk < copies) & (cleared > 0)):
+                arrays[nest.operands].clear(cleared)
         extents = [self.extents[Index(COORDINATE, level)] for level in range(nest.levels)]
         self.levels = read_levels(code, arguments, formats, extents, self.entries, checks)
+        self.sizes: list[Value] = []  # of the levels
+        for level in self.levels[:-1]:
+            self.sizes.append(level.first_child(self.sizes[-1] if self.sizes else code.constant(1)))
+        self.sizes.append(self.entries)
         self.top = Place({Index(POSITION, -1): code.constant(0)}, arrays)
         self.zero = self.chunk.chunks >> 62  # which LLVM cannot see, for what it must not simplify
         self.status = code.variable(0)

@@ -8,13 +8,14 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from einloom.backends.cpu.copies import combiner
 from einloom.backends.cpu.emitter import generator
 from einloom.backends.cpu.frame import scratch_offsets
 from einloom.backends.cpu.levels import Checks
 from einloom.backends.cpu.packing import COPY_RATE, packer
 from einloom.backends.cpu.panels import Form, panel_generator, suspended_bytes
 from einloom.machine.host import CACHE_LINE, get_num_threads
-from einloom.native.buffers import allocate, allocator, workspace
+from einloom.native.buffers import allocator, workspace
 from einloom.native.chunks import split_work
 from einloom.native.compiler import CACHED_KERNELS
 from einloom.native.routine import FAILED, UNFINISHED, Routine
@@ -71,14 +72,33 @@ def launch(
     Long rows that the panels of a `layout` leave out are the caller's to do.
     """
     nest, (formats, checks, entries) = kernel.nest, walked
-    packers = [(n, pack) for n, packing in enumerate(kernel.packings) if (pack := packer(like[n], packing, n))]
+    packers = [
+        (n, pack)
+        for n, packing in enumerate(kernel.packings)
+        if (pack := packer(like[n], packing, n, kernel.tour is not None))
+    ]
     dtype, size = nest.buffers[nest.operands].dtype, math.prod(shape)
-    create = allocator(shape, dtype, kernel.fill)
+    width, row = kernel.padding
+    padded, cleared = width != row, bool(kernel.tour and kernel.combine)  # by the first chunk that adds to it
+    copy_size = size // (width or 1) * (row or 1)
+    create = allocator(shape, dtype, None if cleared or padded else kernel.fill, always_aligned=width > 0)
     split = split_work(kernel.seconds, 3 * size * dtype.itemsize / COPY_RATE if kernel.combine else None)
     copies, scratch_bytes = split.threads if kernel.combine else 1, split.threads * scratch_offsets(nest)[None]
-    pitch = size + -size % CACHE_LINE + CACHE_LINE  # so that no two copies of the output share a cache line
+    pitch = copy_size + -copy_size % CACHE_LINE + CACHE_LINE  # so that no two copies of the output share a cache line
+    apart = allocator((copies - 1 + padded, pitch), dtype, None if cleared else kernel.fill, always_aligned=True)
+    add_up = None
+    if copies > 1 or padded:
+        add_up = combiner(kernel.combine or "add", dtype, size, copies - 1, pitch, kernel.padding)
     extents = (entries,) if kernel.order and not nest.levels else kernel.extents
-    words = [split.chunks, copies, pitch * dtype.itemsize, entries, longest_row(kernel, walked), *extents]
+    words = [
+        split.chunks,
+        copies,
+        pitch * dtype.itemsize,
+        copy_size * cleared,
+        entries,
+        longest_row(kernel, walked),
+        *extents,
+    ]
     tables: Sequence[np.ndarray] = ()
     form, suspended = None, 0
     if layout:
@@ -99,16 +119,15 @@ def launch(
             arrays[position] = pack(arrays[position])
         arrays += (workspace("suspended", (suspended,), _BYTE), *tables[1:]) if suspended else tables
         scratch = workspace("scratch", (scratch_bytes,), _BYTE) if scratch_bytes else _NOTHING
-        further = allocate((copies - 1, pitch), dtype, kernel.fill) if copies > 1 else _NOTHING
-        if (status := job(further, scratch, output := create() if output is None else output, *arrays)) >= FAILED:
+        further, output = apart() if add_up else _NOTHING, create() if output is None else output
+        first, further = (further[0], further[1:]) if padded else (output, further)
+        if (status := job(further, scratch, first, *arrays)) >= FAILED:
             return None
-        if copies > 1:
-            with np.errstate(all="ignore"):
-                for copy in range(copies - 1):
-                    getattr(np, kernel.combine or "")(output, further[copy, :size].reshape(shape), out=output)
+        if add_up:
+            add_up(output, first, further)
         return finish(given, output) if status else output
 
-    return general if packers or scratch_bytes or copies > 1 or suspended else plain
+    return general if packers or scratch_bytes or add_up or suspended else plain
 
 
 def long_rows(kernel: Kernel, walked: Walked) -> Callable[[Sequence[np.ndarray], np.ndarray], np.ndarray | None]:

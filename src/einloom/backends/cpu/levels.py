@@ -29,16 +29,19 @@ class DenseLevel:
         self._start = self.first_child(parent)
         return self._start, self._start + self.extent
 
-    def coordinate(self, position: Value) -> Value:
-        return position - self._start
+    def coordinates_at(self, position: Value) -> list[Value]:
+        return [position - self._start]
 
 
 class CompressedLevel:
+    """A Compressed or a Joint level."""
+
     def __init__(
         self, code: Code, arguments: Arguments, format_: str, extent: Value, entries: Value, checks: Checks
     ) -> None:
         self.code, self.extent, self.entries, self.checks = code, extent, entries, checks
-        self.pointers, self.coordinates = (arguments.array(np.dtype(f"i{size}")) for size in format_[1:])
+        self.pointers, sign = arguments.array(np.dtype(f"i{format_[1]}")), "u" if format_[0] == "j" else "i"
+        self.coordinates, *self.others = (arguments.array(np.dtype(f"{sign}{size}")) for size in format_[2:])
         self._previous: Variable | None = None
 
     def first_child(self, parent: Value) -> Value:
@@ -61,6 +64,9 @@ class CompressedLevel:
             self.code.return_if(coordinate <= self._previous.get(), FAILED)
             self._previous.set(coordinate)
         return coordinate
+
+    def coordinates_at(self, position: Value) -> list[Value]:
+        return [self.coordinate(position), *(other.index(position) for other in self.others)]
 
 
 Level = DenseLevel | CompressedLevel

@@ -19,7 +19,7 @@ COPY_RATE = 50e9  # bytes/s, for deciding whether a copy is worth threads
 Packer = Callable[[np.ndarray], np.ndarray]
 
 
-def packer(like: np.ndarray, packing: Packing, position: int) -> Packer | None:
+def packer(like: np.ndarray, packing: Packing, position: int, always_aligned: bool) -> Packer | None:
     """What makes operand `position` of a kernel from an array with the shape, type and strides of `like`.
 
     None if it needs nothing. A copy lasts until the next kernel runs.
@@ -29,7 +29,7 @@ def packer(like: np.ndarray, packing: Packing, position: int) -> Packer | None:
     like = like.transpose(axes)
     same = like.dtype == dtype and not any(stride % dtype.itemsize for stride in like.strides)
     ready = same and like.flags.c_contiguous and pitch == width
-    if not like.size or (ready and (not pitch or like.nbytes < ALIGNED_FROM)):
+    if not like.size or (ready and (not pitch or (like.nbytes < ALIGNED_FROM and not always_aligned))):
         return None
     width = width or (like.size // len(like) if like.ndim > 1 else like.size)
     rows, pitch, shape, name = like.size // width, pitch or width, like.shape, f"operand {position}"

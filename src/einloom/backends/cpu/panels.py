@@ -171,8 +171,8 @@ class _PanelEmitter(Emitter):
         with code.loop(first, panel.steps) as step:
             self.block(walk.bodies[0], [(Run if self.form.spread else list)(slots(step))])
 
-    def ahead(self, place: Place, vectors: int) -> Value:
-        return self.tables.columns.index(place.nodes[_STREAM] + PREFETCH_DISTANCE * (1 + (vectors <= SHORT_TILE)))
+    def ahead(self, place: Place, depth: int, vectors: int) -> list[Value]:
+        return [self.tables.columns.index(place.nodes[_STREAM] + PREFETCH_DISTANCE * (1 + (vectors <= SHORT_TILE)))]
 
     @contextmanager
     def each_vector(self, number: int) -> Iterator[tuple[Sequence[Any], int]]:

@@ -10,7 +10,7 @@ from einloom.machine.host import get_num_threads
 from einloom.schedule.jobs import suits_panels
 from einloom.schedule.steps import Kernel
 from einloom.storage.pattern import Pattern
-from einloom.storage.stored import Borrowed, Stored
+from einloom.storage.stored import Borrowed, Stored, Turned
 
 CACHED_LAUNCHES = 16  # for one step: one for each memory layout and exact number of entries that it has seen
 
@@ -96,7 +96,9 @@ class KernelRunner:
         result = Stored(
             pattern.prefix(self.kernel.output_depth, self._tail), output.reshape(-1) if self._tail else output
         )
-        return result.transposed(self._turn_back) if self._turn_back else result
+        if not self._turn_back:
+            return result
+        return Turned(result, self._turn_back) if self._tail else result.transposed(self._turn_back)
 
 
 def _unless_identity(axes: tuple[int, ...]) -> tuple[int, ...] | None:

@@ -1,0 +1,1 @@
+"""Applications, written as programs on the public names."""

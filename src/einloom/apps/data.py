@@ -1,0 +1,109 @@
+"""Checking what a decomposition is given."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from einloom.api.distributed import DistTensor
+from einloom.api.labels import Labels
+from einloom.api.operands import is_sparse, read_operand
+from einloom.api.tensor import SparseTensor, sparse
+
+Data = SparseTensor | np.ndarray
+_BLOCK = 1 << 16  # values that are squared at a time, in double precision
+
+
+def checked_data(tensor: Any, name: str = "the tensor", dtype: np.dtype | None = None) -> tuple[Data, float]:
+    """The tensor with finite values in single or double precision, and the sum of their squares."""
+    if isinstance(tensor, DistTensor):
+        raise TypeError(f"{name} is distributed, but decompositions run on one rank; use el.gather")
+    data: Any = sparse(tensor) if is_sparse(tensor) else read_operand(tensor, name)[1]
+    if data.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold real numbers, not {data.dtype}")
+    if data.ndim < 2:
+        raise ValueError(f"{name} needs two modes or more, but has the shape {data.shape}")
+    dtype = dtype or np.dtype(np.float32 if data.dtype.kind == "f" and data.dtype.itemsize <= 4 else np.float64)
+    if not isinstance(data, SparseTensor):
+        data = np.ascontiguousarray(data, dtype)
+    elif data.dtype != dtype:
+        data = data.with_values(data.values.astype(dtype))
+    values = data.values if isinstance(data, SparseTensor) else data.reshape(-1)
+    blocks = (values[start : start + _BLOCK] for start in range(0, len(values), _BLOCK))
+    with np.errstate(over="ignore"):
+        squares = float(np.sum([np.square(block, dtype=float).sum() for block in blocks]))
+    if not math.isfinite(squares) and (wrong := np.flatnonzero(~np.isfinite(values))).size:
+        at = data.coords[:, wrong[0]] if isinstance(data, SparseTensor) else np.unravel_index(wrong[0], data.shape)
+        raise ValueError(
+            f"{name} has {values[wrong[0]]} at {position(at, labels_of(data))}"
+            + f", and {len(wrong) - 1:,} more values that are not finite" * (len(wrong) > 1)
+            + "; replace them, or leave them out of a sparse tensor and use completion=True"
+        )
+    info = np.finfo(dtype)
+    if not float(info.tiny) ** 0.7 < squares < float(info.max) ** 0.7 and values.any():
+        raise ValueError(f"the values of {name} are too {'large' if squares > 1 else 'small'} for {dtype}; scale them")
+    return data, squares
+
+
+def require_values(data: Data, squares: float) -> None:
+    if not squares:
+        raise ValueError(f"the tensor of shape {data.shape} has no value other than 0, so there is nothing to fit")
+
+
+def labels_of(data: Data) -> Labels | None:
+    return data.labels if isinstance(data, SparseTensor) else None
+
+
+def position(coordinates: Any, labels: Labels | None) -> str:
+    text = str(tuple(map(int, coordinates)))
+    if labels is None:
+        return text
+    named = (f"{name} is {own[at].item()!r}" for (name, own), at in zip(labels.items(), coordinates))
+    return f"{text}, where {', '.join(named)}"
+
+
+def whole_number(value: Any, name: str, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if value < least:
+        raise ValueError(f"{name} must be {least} or more, not {value}")
+    return operator.index(value)
+
+
+def not_negative(value: float, name: str) -> float:
+    if not 0 <= value < math.inf:
+        raise ValueError(f"{name} must be a number from 0, not {value}")
+    return float(value)
+
+
+def checked_start(init: Any, shape: Sequence[int], ranks: Sequence[int], dtype: np.dtype) -> str | list[np.ndarray]:
+    """The name of a way to start, or copies of the factors that were given."""
+    if isinstance(init, str):
+        if init not in ("random", "svd"):
+            raise ValueError(f'init must be "random", "svd" or a list of factors, not {init!r}')
+        return init
+    given = list(getattr(init, "factors", init))
+    if len(given) != len(shape):
+        raise ValueError(f"init needs a factor for each of {len(shape)} modes, not {len(given)}")
+    factors = [checked_data(factor, f"factor {mode} of init", dtype)[0] for mode, factor in enumerate(given)]
+    for mode, (factor, wanted) in enumerate(zip(factors, zip(shape, ranks))):
+        if factor.shape != wanted:
+            raise ValueError(f"factor {mode} of init must have the shape {wanted}, not {factor.shape}")
+    return [factor.to_dense() if isinstance(factor, SparseTensor) else factor.copy() for factor in factors]
+
+
+def relabelled(tensor: SparseTensor, labels: Labels) -> np.ndarray:
+    """The coordinates of a labelled tensor's entries under other labels, with the modes in their order."""
+    assert tensor.labels is not None
+    if sorted(tensor.labels.modes) != sorted(labels.modes):
+        raise ValueError(f"the tensor has the modes {tensor.labels.modes}, but the model has {labels.modes}")
+    own = tensor.labels
+    return np.array([located(labels, name, own[name])[tensor.coords[own.number(name)]] for name in labels.modes])
+
+
+def located(labels: Labels, mode: str, wanted: Any) -> np.ndarray:
+    if (unknown := (found := labels.find(mode, wanted)) < 0).any():
+        raise ValueError(f"the model has no label {np.asarray(wanted)[unknown].tolist()[0]!r} in {mode!r}")
+    return found

@@ -1,0 +1,183 @@
+"""The loop around a decomposition's sweeps: restarts, convergence, progress, callbacks, checkpoints and Ctrl-C."""
+
+import math
+import os
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from einloom.apps.data import Data, not_negative, whole_number
+from einloom.apps.model import Model
+from einloom.apps.progress import Display
+from einloom.io import models
+from einloom.io.naming import reading
+
+Kind = TypeVar("Kind", bound=Model)
+State = list[np.ndarray]  # all that the next sweep needs
+
+
+class Method(Protocol[Kind]):
+    kind: type[Kind]
+    data: Data
+    options: dict[str, Any]  # on which its sweeps depend
+
+    def start(self, rng: np.random.Generator, restart: int) -> State: ...
+
+    def sweep(self, state: State) -> tuple[State, float]:
+        """The next state, and its fit."""
+
+    def model(self, state: State) -> Kind:
+        """It shares no memory with `state`."""
+
+
+class Run(NamedTuple):
+    """From one start. It is replaced as a whole, so that Ctrl-C never finds it half done."""
+
+    restart: int
+    state: State
+    history: list[float]
+    stopped: str = "running"
+
+
+@dataclass
+class Step(Generic[Kind]):
+    """What a callback is given after each iteration. Iterations count from 1, and restarts from 0."""
+
+    iteration: int
+    fit: float
+    restart: int
+    _build: Callable[[], Kind]
+
+    @cached_property
+    def model(self) -> Kind:
+        return self._build()
+
+
+@dataclass
+class Loop:
+    max_iter: int
+    tol: float
+    seed: int | None
+    restarts: int
+    callback: Callable[[Step], object] | None
+    progress: bool | None
+    checkpoint: str | os.PathLike[str] | None
+    checkpoint_seconds: float
+
+    def __post_init__(self) -> None:
+        self.max_iter, self.restarts = whole_number(self.max_iter, "max_iter"), whole_number(self.restarts, "restarts")
+        self.tol = not_negative(self.tol, "tol")
+        self.checkpoint_seconds = not_negative(self.checkpoint_seconds, "checkpoint_seconds")
+        self.seed = None if self.seed is None else whole_number(self.seed, "seed", 0)
+        if self.callback is not None and not callable(self.callback):
+            raise TypeError(f"callback must be a function, not {self.callback!r}")
+        if self.checkpoint is not None:
+            models.check_writable(Path(self.checkpoint))
+
+    def run(self, method: Method[Kind]) -> Kind:
+        return _Fitting(self, method).finished()
+
+
+class _Fitting(Generic[Kind]):
+    def __init__(self, loop: Loop, method: Method[Kind]) -> None:
+        self.loop, self.method = loop, method
+        self.path = None if loop.checkpoint is None else Path(loop.checkpoint)
+        self.options = method.options | {"seed": loop.seed, "shape": list(method.data.shape)}
+        self.earlier: Kind | None = None  # the best of the restarts before this one
+        self.run: Run | None = None
+        if self.path and self.path.exists():
+            self._resume(self.path)
+
+    def finished(self) -> Kind:
+        try:
+            with Display(self.method.kind.KIND, self.loop.max_iter, self.loop.restarts, self.loop.progress) as display:
+                self._iterate(display)
+        except KeyboardInterrupt:
+            if self.run is None:
+                raise
+            self.run = self.run._replace(stopped="interrupted")
+        assert self.run is not None
+        best = self._best()
+        self._save(best)
+        if self.run.stopped in ("interrupted", "callback"):
+            best.stopped = self.run.stopped
+        if best.stopped == "interrupted":
+            warnings.warn(f"interrupted: this is the best model so far, with a fit of {best.fit:.6f}", stacklevel=4)
+        return best
+
+    def _iterate(self, display: Display) -> None:
+        loop, saved = self.loop, time.monotonic()
+        while True:
+            if self.run is None:
+                self.run = self._advanced(0, self._start(0), [])
+            elif self.run.stopped == "running":
+                self.run = self._advanced(*self.run[:3])
+            elif (restart := self.run.restart + 1) < loop.restarts:
+                self.earlier = self._best()
+                self.run = self._advanced(restart, self._start(restart), [])
+            else:
+                return
+            run = self.run
+            display.show(run.restart, len(run.history), run.history[-1])
+            if self.path and time.monotonic() - saved >= loop.checkpoint_seconds:
+                self._save(self._best())
+                saved = time.monotonic()
+            if loop.callback and loop.callback(Step(len(run.history), run.history[-1], run.restart, self._later(run))):
+                self.run = run._replace(stopped="callback")
+                return
+            del run  # whose factors the next sweep replaces
+
+    def _start(self, restart: int) -> State:
+        seed = self.loop.seed
+        return self.method.start(
+            np.random.default_rng([seed, restart] if restart and seed is not None else seed), restart
+        )
+
+    def _advanced(self, restart: int, state: State, history: list[float]) -> Run:
+        state, fit = self.method.sweep(state)
+        if not math.isfinite(fit):
+            raise ValueError(
+                f"the factors overflowed in iteration {len(history) + 1}; use float64, a ridge or a lower rank"
+            )
+        return Run(restart, state, history := [*history, fit], self._stopped(history))
+
+    def _stopped(self, history: list[float]) -> str:
+        if len(history) > 1 and abs(history[-1] - history[-2]) < self.loop.tol:
+            return "converged"
+        return "max_iter" if len(history) >= self.loop.max_iter else "running"
+
+    def _later(self, run: Run) -> Callable[[], Kind]:
+        return lambda: replace(
+            self.method.model(run.state), fit=run.history[-1], history=run.history.copy(), stopped=run.stopped
+        )
+
+    def _best(self) -> Kind:
+        assert self.run is not None
+        return self.earlier if self.earlier and self.earlier.fit >= self.run.history[-1] else self._later(self.run)()
+
+    def _save(self, best: Kind) -> None:
+        """The best model, as any file of one, and the run that is under way."""
+        if self.path and self.run:
+            own = {"options": self.options, "restart": self.run.restart, "history": tuple(self.run.history)}
+            models.write(self.path, best.KIND, best._contents() | {"checkpoint": own, "state": self.run.state})
+
+    def _resume(self, path: Path) -> None:
+        (kind, contents), way_out = models.read(path), "delete it, or name another checkpoint"
+        with reading(path):
+            if kind != self.method.kind.KIND or "checkpoint" not in contents:
+                raise ValueError(f"this is a {kind} model, not a checkpoint of {self.method.kind.KIND}; {way_out}")
+            best, own = self.method.kind._from_contents(contents), contents["checkpoint"]
+            for name, value in self.options.items():
+                if (theirs := own["options"].get(name)) != value:
+                    raise ValueError(f"this checkpoint's {name} is {theirs}, not {value}; {way_out}")
+            tolerance = 30 * float(np.finfo(self.method.data.dtype).eps) ** 0.5
+            if not abs(best.score(self.method.data) - best.fit) <= tolerance:
+                raise ValueError(f"this checkpoint is of another tensor; {way_out}")
+        self.earlier = best if best.history != own["history"] else None
+        self.run = Run(own["restart"], contents["state"], own["history"], self._stopped(own["history"]))

@@ -1,0 +1,183 @@
+"""Dense products with one long side and two short ones, in registers and on einloom's own threads.
+
+BLAS packs its operands, which thin products do not repay, and its idle workers spin beside the kernel that comes next.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from einloom.backends.cpu.copies import combiner
+from einloom.machine.host import CACHE_LINE
+from einloom.native.arrays import Array
+from einloom.native.buffers import allocator, workspace
+from einloom.native.builder import Code, Value, Variable
+from einloom.native.chunks import split_work
+from einloom.native.compiler import host_target
+from einloom.native.routine import Chunk, generated
+
+# Chosen beside OpenBLAS 0.3.30 on an AMD Zen 5.
+LEAST_LENGTH = 16  # of the long side
+WIDTHS = range(3, 129)  # of the result
+SMALL_BYTES = 256 << 10  # of the matrix over the two short sides, which should stay in the L2 cache
+BLOCK_BYTES = 24 << 10  # of the long operands' rows that all tiles of a small result take in turn
+LEAST_BLOCK = 64  # rows in such a block
+FLOP_RATE, BYTE_RATE = 80e9, 30e9  # for deciding on threads
+
+Multiply = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
+def thin_product(left: np.ndarray, right: np.ndarray, shape: tuple[int, ...], gram: bool) -> Multiply | None:
+    """For matrices that lie in memory like these: what gives their product, in C order and of this `shape`.
+
+    None if BLAS should do it. With `gram`, the left one is the transpose of the right one.
+    """
+    (rows, inner), columns, dtype = left.shape, right.shape[1], right.dtype
+    if dtype.kind != "f" or columns not in WIDTHS or not right.flags.c_contiguous:
+        return None
+    seconds = 2 * rows * inner * columns / FLOP_RATE + (left.nbytes + max(rows, inner) * columns * 8) / BYTE_RATE
+    create, like = allocator(shape, dtype, always_aligned=True), np.empty(0, dtype)
+    if left.flags.c_contiguous and rows >= LEAST_LENGTH and right.nbytes <= SMALL_BYTES:
+        job = _tall.job(split_work(seconds), like, like, like, rows, inner=inner, columns=columns)
+
+        def tall(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+            job(left, right, result := create())
+            return result
+
+        return tall
+    if not left.flags.f_contiguous or inner < LEAST_LENGTH or rows * columns * dtype.itemsize > SMALL_BYTES:
+        return None
+    size = rows * columns
+    split, stride = split_work(seconds / (1 + gram), 3 * size * dtype.itemsize / BYTE_RATE), size + CACHE_LINE
+    others = split.threads - 1
+    add_up = combiner("add", dtype, size, others, stride) if others else None
+    job = _deep.job(split, like, like, like, like, inner, split.threads, stride, rows=rows, columns=columns, gram=gram)
+
+    def deep(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        further = workspace("copies", (others, stride), dtype) if others else like
+        job(left, right, result := create(), further)
+        if add_up:
+            add_up(result, result, further)
+        return result
+
+    return deep
+
+
+class _Tiles:
+    """Covering a result of `columns` with tiles that the registers hold."""
+
+    def __init__(self, code: Code, dtype: np.dtype, columns: int) -> None:
+        unit = host_target().unit
+        self.code, self.dtype, self.columns = code, dtype, columns
+        self.lanes = min(unit.width // dtype.itemsize, 1 << (columns - 1).bit_length())
+        vectors = -(-columns // self.lanes)
+        self.vectors = -(-vectors // -(-vectors // (unit.registers // 8)))
+        self.height = min((unit.registers - 2 - self.vectors) // self.vectors, 8)
+
+    def cover(self, first: Value | int, last: Value | int, tile: Callable[[Value, int, Value, int], None]) -> None:
+        """Call `tile(row, height, column, width)` over the rows from `first` to `last`."""
+        for row, height in self._steps(first, last, self.height):
+            for column, width in self._steps(0, self.columns, self.vectors * self.lanes):
+                tile(row, height, column, width)
+
+    def _steps(self, start: Value | int, stop: Value | int, step: int) -> Iterator[tuple[Value, int]]:
+        rest = stop - (stop - start) % step
+        with self.code.loop(start, rest, step) as at:
+            yield at, step
+        if isinstance(rest, Value):
+            with self.code.loop(rest, stop) as at:
+                yield at, 1
+        elif isinstance(stop, int) and rest < stop:
+            yield self.code.constant(rest), stop - rest
+
+    def multiply(
+        self,
+        left: Array,
+        steps: tuple[int, int],
+        right: Array,
+        result: Array,
+        size: tuple[int, Value | int, int],
+        add: bool,
+        meanwhile: Callable[[], None],
+    ) -> None:
+        """A tile of `size` rows, terms and columns. `steps` lead to the next row and the next term of `left`."""
+        code, lanes, (height, terms, width) = self.code, self.lanes, size
+        pieces = [(at, min(lanes, width - at)) for at in range(0, width, lanes)]
+        spots = [(row * self.columns + at, active) for row in range(height) for at, active in pieces]
+        zero = code.constant(0, self.dtype).splat(lanes)
+        sums: list[Variable] = [code.variable(result.load(at, lanes, active) if add else zero) for at, active in spots]
+        with code.loop(0, terms) as term:
+            meanwhile()
+            vectors = [right.from_(term * self.columns).load(at, lanes, active) for at, active in pieces]
+            for row in range(height):
+                weight = left.from_(term * steps[1])[row * steps[0]]
+                for total, vector in zip(sums[row * len(pieces) :], vectors):
+                    total.set(total.get().fused_add(vector * weight))
+        for total, (at, active) in zip(sums, spots):
+            result.store(at, total.get(), lanes, active)
+
+
+def _fetch_next(ahead: Variable, stop: Value, *arrays: Array) -> None:
+    """One more line of each array, up to `stop`."""
+    for array in arrays:
+        array.prefetch(ahead.get())
+    ahead.set((ahead.get() + CACHE_LINE // arrays[0].dtype.itemsize).least(stop))
+
+
+@generated
+def _tall(
+    code: Code, chunk: Chunk, left: Array, right: Array, result: Array, rows: Value, inner: int, columns: int
+) -> None:
+    tiles = _Tiles(code, result.dtype, columns)
+    first, last = chunk.evenly((rows + tiles.height - 1) // tiles.height)
+    ahead = code.variable(first * tiles.height * inner)
+
+    def tile(row: Value, height: int, column: Value, width: int) -> None:
+        arrays = left.from_(row * inner), (inner, 1), right.from_(column), result.from_(row * columns + column)
+        fetch = partial(_fetch_next, ahead, (row + 3 * tiles.height) * inner, left, *[result] * (inner == columns))
+        tiles.multiply(*arrays, (height, inner, width), False, fetch)
+
+    tiles.cover(first * tiles.height, (last * tiles.height).least(rows), tile)
+
+
+@generated
+def _deep(
+    code: Code,
+    chunk: Chunk,
+    left: Array,
+    right: Array,
+    result: Array,
+    further: Array,
+    inner: Value,
+    copies: Value,
+    stride: Value,
+    rows: int,
+    columns: int,
+    gram: bool,
+) -> None:
+    """Each chunk adds to one of the `copies` of the result. Of a Gram matrix it computes one triangle."""
+    tiles, copy = _Tiles(code, result.dtype, columns), chunk.number % copies
+    own = Array.at(
+        code.select(copy.equals(0), result.location(), further.from_((copy - 1) * stride).location()), result.dtype
+    )
+    with code.if_(chunk.number < copies):
+        own.clear(rows * columns)
+    block = max(BLOCK_BYTES // ((columns + rows * (not gram)) * result.dtype.itemsize), LEAST_BLOCK)
+    first, last = chunk.evenly(inner)
+    halved = gram and columns > tiles.vectors * tiles.lanes
+    with code.loop(first, last, block) as start:
+        ahead = code.variable((start + block) * rows)
+
+        def tile(row: Value, height: int, column: Value, width: int) -> None:
+            arrays = left.from_(start * rows + row), (1, rows), right.from_(start * columns + column)
+            size, fetch = (
+                (height, (last - start).least(block), width),
+                partial(_fetch_next, ahead, (start + 2 * block) * rows, left),
+            )
+            with code.if_(column + width > (row if halved else 0)):
+                tiles.multiply(*arrays, own.from_(row * columns + column), size, True, fetch)
+
+        tiles.cover(0, rows, tile)
+    with code.loop(0, rows * halved) as row, code.loop(0, row) as column:
+        own[row * columns + column] = own[column * columns + row]
