@@ -33,3 +33,29 @@ def test_a_block_is_recycled_only_when_no_view_of_it_is_left():
     addresses = {scaled(ones, 4.0).ctypes.data for _ in range(5)}
     assert len(addresses) == 1
     assert [set(np.unique(each)) for each in kept] == [{2}, {3}]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("rows", "inner", "columns"), [(16, 1, 3), (101, 7, 9), (4099, 33, 33), (30_001, 70, 128)])
+def test_thin_products_match_numpy(rows, inner, columns, dtype, threads):
+    threads(3)
+    rng = np.random.default_rng(0)
+    a, b, c = (rng.random(shape).astype(dtype) for shape in ((rows, inner), (inner, columns), (rows, columns)))
+
+    def products(a, b, c):
+        return a @ b, b.T @ a.T, a.T @ c, c.T @ c, c.T @ c[::-1], c[::2] @ b.T
+
+    for result, expected in zip(el.program(products)(a, b, c), products(*(x.astype(float) for x in (a, b, c)))):
+        np.testing.assert_allclose(result, expected, rtol=1000 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("rows", [1, 5, 16, 67, 300])
+def test_inverses_match_numpy_whether_or_not_a_matrix_is_positive_definite(rows):
+    rng = np.random.default_rng(0)
+    general = rng.normal(size=(6, rows, rows)) + 3 * rows**0.5 * np.eye(rows)
+    matrices = np.concatenate([general @ general.mT, general, -general @ general.mT])[rng.permutation(18)]
+    inverse = el.program(lambda a: np.linalg.inv(a))
+    np.testing.assert_allclose(inverse(matrices), np.linalg.inv(matrices), atol=1e-12)
+    np.testing.assert_allclose(inverse(matrices[0].T * 1j), np.linalg.inv(matrices[0].T * 1j), atol=1e-12)
+    with pytest.raises(np.linalg.LinAlgError):
+        inverse(np.zeros((rows, rows)))

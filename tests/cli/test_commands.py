@@ -54,6 +54,7 @@ def test_the_demo_keeps_the_number_of_flights(einloom, ranks):
     done = einloom("demo", ranks=ranks)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("Its sum is 336776.000000") == 1  # the update keeps the total, which is published
+    assert done.stdout.count("fit 0.213705") == 1  # as pyttb and GenTen reach from the same start
 
 
 @pytest.mark.parametrize("ranks", [None, 2])

@@ -22,6 +22,7 @@ from einloom.report.page import embedded, page
 from einloom.runtime.cache import PlanCache
 from einloom.runtime.plan import Plan, Setting
 from einloom.runtime.planner import LEAN, make_plan
+from einloom.runtime.touring import Tours
 from einloom.storage.pattern import Pattern
 
 FACTORS = (1 / 16, 1 / 4, 1, 4, 16)  # by which a report varies a size or the bandwidth
@@ -115,7 +116,13 @@ class ProgramPlan(RunnablePlan):
         present = present_layouts(traced.signatures, setting.ranks)
         if spread:
             present = self._spread(sizes, setting.ranks)
-        vars(self).update(vars(make_plan(traced.graph.with_sizes(sizes), present, setting)))  # with its schedule
+        lean = make_plan(traced.graph.with_sizes(sizes), present, setting)
+        if sweeps := lean.schedule(0).sweeps:
+            super().__init__(lean.mapping, setting)
+            tours, patterns = Tours(lean, lean.schedule(0)), self._patterns()
+            self._choices = {position: tours.choice(position, patterns.get(position)) for position in sweeps}
+        else:
+            vars(self).update(vars(lean))  # with its schedule
 
     def _patterns(self) -> dict[int, Pattern]:
         return self._trace.patterns if self.ranks == 1 else {}

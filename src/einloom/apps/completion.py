@@ -19,6 +19,7 @@ from einloom.apps.observed import Prior, Slices
 
 FIRST_NOISE = 1e-3  # of the mean square of the values. From a high estimate, components die before they have formed.
 NOISE_GROWTH = 2.0  # of that estimate in a sweep, at most, for the same reason
+TRIM = 1.5  # times its root mean square, at which a singular vector is clipped to start from
 
 
 def held_out(data: SparseTensor, holdout: Any, seed: int | None) -> tuple[SparseTensor, SparseTensor | None]:
@@ -65,6 +66,10 @@ class Completion:
     def start(self, rng: np.random.Generator, restart: int) -> State:
         data, init, mean_square = self.data, "random" if restart else self.init, self.squares / self.data.nnz
         factors = starting_factors(data, self.rank, init, rng, mean_square * data.size, self.options["nonnegative"])
+        if init == "svd":  # whose vectors lean on the slices with the most entries
+            for factor in factors:
+                bound = TRIM * np.sqrt(np.square(factor).mean(0))
+                factor[:] = factor.clip(-bound, bound)
         return [*factors, *map(np.zeros_like, factors), np.array(FIRST_NOISE * mean_square)]
 
     def sweep(self, state: State) -> tuple[State, float]:

@@ -17,6 +17,7 @@ from einloom.apps.model import Model
 from einloom.apps.progress import Display
 from einloom.io import models
 from einloom.io.naming import reading
+from einloom.native.buffers import recycling_all
 
 Kind = TypeVar("Kind", bound=Model)
 State = list[np.ndarray]  # all that the next sweep needs
@@ -95,8 +96,9 @@ class _Fitting(Generic[Kind]):
             self._resume(self.path)
 
     def finished(self) -> Kind:
+        loop, name = self.loop, self.method.kind.KIND
         try:
-            with Display(self.method.kind.KIND, self.loop.max_iter, self.loop.restarts, self.loop.progress) as display:
+            with recycling_all(), Display(name, loop.max_iter, loop.restarts, loop.progress) as display:
                 self._iterate(display)
         except KeyboardInterrupt:
             if self.run is None:

@@ -23,7 +23,7 @@ Value = Annotated[str | None, typer.Option(help="Its column of numbers. Without 
 Duplicates = Annotated[str | None, typer.Option(help="Rows with the same labels: sum (default), mean, max or last.")]
 Names = Annotated[str | None, typer.Option(help="All its columns, if it has no header.")]
 Decimal = Annotated[str | None, typer.Option(help="Its decimal mark, where the numbers leave that open.")]
-Encoding = Annotated[str | None, typer.Option(help="Its encoding: utf-8 (default), utf-16 or latin-1.")]
+Encoding = Annotated[str | None, typer.Option(help="Its encoding, such as cp1252 or utf-16, if it is not UTF-8.")]
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="The .npz file to save the model in.")]
 Report = Annotated[Path | None, typer.Option(help="An HTML page with plots of the convergence and the factors.")]
 Top = Annotated[int, typer.Option(min=0, help="Labels to print for each component and mode.")]

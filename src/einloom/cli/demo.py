@@ -1,4 +1,4 @@
-"""One step of fitting a Poisson CP model to counts of flights."""
+"""One step of fitting a Poisson CP model to counts of flights, and then a whole CP decomposition of them."""
 
 import statistics
 import time
@@ -15,6 +15,8 @@ from einloom.report.figures import format_seconds
 
 RANK = 16
 REPEATS = 9
+SHOWN = 3  # components
+CARRIERS = ["9E", "AA", "AS", "B6", "DL", "EV", "F9", "FL", "HA", "MQ", "OO", "UA", "US", "VX", "WN", "YV"]
 CREDIT = "nycflights13, by H. Wickham from US Bureau of Transportation Statistics data (CC0)"
 
 
@@ -75,3 +77,18 @@ def run_demo() -> None:
         say(f"NumPy and SciPy  {format_seconds(theirs):>8}  ({theirs / ours:.1f} times as long)")
 
     on_root(compare)
+    on_root(lambda: _decompose(flights))
+
+
+def _decompose(flights: el.SparseTensor) -> None:
+    labels = {
+        "day": np.arange("2013-01-01", "2014-01-01", dtype="datetime64[D]"),
+        "hour": np.arange(flights.shape[1]),
+        "origin": ["EWR", "JFK", "LGA"],
+        "destination": np.arange(flights.shape[3]),
+        "carrier": CARRIERS,
+    }
+    labelled, clock = el.SparseTensor(flights.coords, flights.values, flights.shape, labels), []
+    model = el.cp(labelled, RANK, tol=0, callback=lambda _: clock.append(time.perf_counter()))
+    say(f"\nel.cp(flights, rank={RANK}) takes {format_seconds(statistics.median(np.diff(clock)))} an iteration:")
+    say("\n".join(model.summary().splitlines()[: 2 + SHOWN * (1 + flights.ndim)]))

@@ -5,7 +5,7 @@ import glob
 import gzip
 import os
 from collections.abc import Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -61,7 +61,7 @@ def read_table(
             with duckdb.connect(config=settings) as database:  # type: ignore[arg-type]
                 database.execute("SET enable_progress_bar = false")
                 is_parquet = path.suffix.lower() in (".parquet", ".pq")
-                source = _parquet(database, path) if is_parquet else _text(path, wanted, names, encoding)
+                source = _parquet(database, path) if is_parquet else _text(path, wanted, names, encoding, Path(spill))
                 _load(database, source, modes, value)
                 number = "1.0::DOUBLE" if value is None else _number(database, value, decimal, source.delimiter)
                 return _tensor(database, modes, number, _DUPLICATES[duplicates])
@@ -88,47 +88,49 @@ def _parquet(database: Any, path: Path) -> _Source:
     )
 
 
-def _text(path: Path, wanted: list[str], names: Sequence[str] | None, encoding: str) -> _Source:
-    """The header is the first row that has the wanted names, and the delimiter is the one that shows them."""
-    zipped = path.suffix.lower() == ".gz"
+def _text(path: Path, wanted: list[str], names: list[str] | None, encoding: str, folder: Path) -> _Source:
+    """DuckDB reads a copy in UTF-8, with one kind of line end, in which titles and rows without fields are blank."""
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with (gzip.open if zipped else open)(path, "rt", encoding=encoding, newline="") as file:  # type: ignore[operator]
-            lines = list(islice(file, HEADER_WITHIN))
+        with opener(path, "rt", encoding=encoding) as file, (folder / "rows").open("w", encoding="utf-8") as copy:
+            lines = [line.lstrip("\ufeff") for line in islice(file, HEADER_WITHIN)]
+            number, delimiter, header = _header(lines, wanted, names)
+            skipped, blank = 0 if names else number + 1, f" \t\n{delimiter}"
+            rows = chain(["\n"] * skipped, lines[skipped:], file)
+            copy.writelines(row if row.strip(blank) else "\n" for row in rows)
     except (UnicodeError, LookupError) as error:
         raise ValueError(f"this is not {encoding} text; save it as UTF-8, or give its encoding ({error})") from None
-    best: tuple[float, int, str, list[str]] = (-1, 0, "", [])
-    for number, line in enumerate(lines):
-        for delimiter in DELIMITERS:
-            row = next(
-                csv.reader(
-                    [line.lstrip("\ufeff")[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True
-                ),
-                [],
-            )
-            if names is None:
-                merit = len({*map(_plain, row)} & {*map(_plain, wanted)}) + (1 - 1 / max(len(row), 1)) / 2
-            else:
-                merit = len(row) == len(names)
-            best = max(best, (merit, number, delimiter, row), key=lambda option: option[0])
-        if best[0] >= (1 if names else len(wanted)):
-            break
-    merit, number, delimiter, header = best
-    if not any(header) and not any(map(str.strip, lines)):
+    query = """read_csv($path, columns = $columns, delim = $delimiter, header = false, auto_detect = false, quote = '"',
+        escape = '"', hive_partitioning = false)"""
+    columns = {f"column{position}": "VARCHAR" for position in range(len(header))}
+    parameters = {"path": _location(folder / "rows"), "columns": columns, "delimiter": delimiter}
+    return _Source(query, parameters, names or header, delimiter)
+
+
+def _header(lines: list[str], wanted: list[str], names: list[str] | None) -> tuple[int, str, list[str]]:
+    """The first line that has the wanted names, or as many fields as `names`; the delimiter that shows it; its fields."""
+    if not any(map(str.strip, lines)):
         raise ValueError("the file is empty")
-    if names is not None and not merit:
+
+    def merit(option: tuple[int, str, list[str]]) -> tuple[int, int, int]:
+        number, _, row = option
+        found = len(row) == len(names) if names else len({*map(_plain, row)} & {*map(_plain, wanted)})
+        return found, -number, len(row)
+
+    options = (
+        (
+            number,
+            delimiter,
+            next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True)),
+        )
+        for number, line in enumerate(lines)
+        for delimiter in DELIMITERS
+        if line.strip()
+    )
+    best = max(options, key=merit)
+    if names and len(best[2]) != len(names):
         raise ValueError(f"no row has {len(names)} columns, as there are names")
-    query = """read_csv($path, columns = $columns, delim = $delimiter, skip = $skip, encoding = $encoding,
-        compression = $compression, header = false, auto_detect = false, quote = '"', escape = '"',
-        hive_partitioning = false)"""
-    parameters = {
-        "path": _location(path),
-        "columns": {f"column{position}": "VARCHAR" for position in range(len(header))},
-        "delimiter": delimiter,
-        "skip": number + 1 if names is None else 0,
-        "encoding": encoding,
-        "compression": "gzip" if zipped else "none",
-    }
-    return _Source(query, parameters, header if names is None else list(names), delimiter)
+    return best
 
 
 def _plain(name: str) -> str:

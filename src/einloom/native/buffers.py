@@ -4,7 +4,8 @@ import ctypes
 import math
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -29,6 +30,7 @@ class _Recycler(threading.local):
     def __init__(self) -> None:
         self._blocks: list[np.ndarray] = []
         self._unused = _references([np.empty(0)])[0]
+        self.limit: float = RECYCLED_IN_ALL
 
     def take(self, nbytes: int, check: Callable[[], None]) -> np.ndarray:
         blocks = self._blocks
@@ -43,11 +45,14 @@ class _Recycler(threading.local):
         blocks[:] = [block for number, block in enumerate(blocks) if number not in dropped]
         check()
         new = np.empty(nbytes, _BYTE)
-        if nbytes <= RECYCLED_IN_ALL:
+        if nbytes <= self.limit:
             blocks.append(new)
-            while sum(map(len, blocks)) > RECYCLED_IN_ALL:
-                del blocks[0]
+            self.trim()
         return new
+
+    def trim(self) -> None:
+        while sum(map(len, self._blocks)) > self.limit:
+            del self._blocks[0]
 
 
 def _references(blocks: list[np.ndarray]) -> list[int]:
@@ -55,6 +60,17 @@ def _references(blocks: list[np.ndarray]) -> list[int]:
 
 
 _recycler = _Recycler()
+
+
+@contextmanager
+def recycling_all() -> Iterator[None]:
+    """For a loop whose calls all need the same arrays: blocks of any size are used again, until it ends."""
+    before, _recycler.limit = _recycler.limit, math.inf
+    try:
+        yield
+    finally:
+        _recycler.limit = before
+        _recycler.trim()
 
 
 def address(array: np.ndarray) -> int:

@@ -59,6 +59,17 @@ def share(total: Value, chunk: Value, chunks: Value) -> Value:
     return total // chunks * chunk + total % chunks * chunk // chunks
 
 
+def bisect(start: Value, stop: Value, is_early: Callable[[Value], Value]) -> Value:
+    """The first number from `start` that is not early, or `stop`."""
+    code = start.code
+    low, high = code.variable(start), code.variable(stop)
+    with code.while_(lambda: low.get() < high.get()):
+        early = is_early(middle := (low.get() + high.get()) >> 1)
+        low.set(code.select(early, middle + 1, low.get()))
+        high.set(code.select(early, high.get(), middle))
+    return low.get()
+
+
 class Chunk(NamedTuple):
     number: Value
     chunks: Value
@@ -75,16 +86,10 @@ class Chunk(NamedTuple):
         code = items.code
 
         def boundary(number: Value) -> Value:
-            low = code.variable(code.select(number < self.chunks, 0, items))
-            high = code.variable(code.select(number > 0, items, 0))
             first = work_before(code.constant(0))
             wanted = first + share(work_before(items) - first, number, self.chunks)
-            with code.while_(lambda: low.get() < high.get()):
-                middle = (low.get() + high.get()) >> 1
-                early = work_before(middle) < wanted
-                low.set(code.select(early, middle + 1, low.get()))
-                high.set(code.select(early, high.get(), middle))
-            return low.get()
+            low, high = code.select(number < self.chunks, 0, items), code.select(number > 0, items, 0)
+            return bisect(low, high, lambda item: work_before(item) < wanted)
 
         return boundary(self.number), boundary(self.number + 1)
 

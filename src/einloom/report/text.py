@@ -8,10 +8,13 @@ from einloom.machine.memory import format_bytes
 from einloom.mapping.mapping import Mapping
 from einloom.report.figures import Totals, format_seconds
 from einloom.report.layouts import choice_for, describe_layout
+from einloom.report.tours import describe_tour
 from einloom.schedule.expressions import Access, Apply, Expr, Literal
 from einloom.schedule.fusion import is_matrix_product
 from einloom.schedule.nest import Assign, Block, Declare, Loop, Prefetch, Tiles
+from einloom.schedule.partials import Partial
 from einloom.schedule.steps import Kernel, Schedule
+from einloom.schedule.tours import Choice
 from einloom.storage.pattern import Pattern
 
 _SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
@@ -60,8 +63,10 @@ def call_text(node: Node, arguments: Sequence[str]) -> str:
     return f"{str(operation).split(':')[0]}({', '.join(arguments)})"
 
 
-def describe_steps(schedule: Schedule, loops: bool, patterns: dict[int, Pattern]) -> Iterator[str]:
-    """`patterns` has those of the inputs that are known, by position."""
+def describe_steps(
+    schedule: Schedule, loops: bool, patterns: dict[int, Pattern], choices: dict[int, Choice]
+) -> Iterator[str]:
+    """By the inputs' positions, `patterns` has those that are known, and `choices` the tours of sweeps."""
     names: dict[Node, str] = {}
 
     def expression(node: Node) -> str:
@@ -75,6 +80,8 @@ def describe_steps(schedule: Schedule, loops: bool, patterns: dict[int, Pattern]
         if isinstance(node.operation, Input):
             names[node] = f"in{node.operation.position}"
             yield f"  {names[node]}: {node.spec}"
+            if (position := node.operation.position) in choices:
+                yield from (f"      {line}" for line in describe_tour(choices[position], position in patterns))
             continue
         text = expression(node)
         temporaries += number not in schedule.outputs
@@ -100,7 +107,10 @@ def _method(node: Node, kernel: Kernel | None, names: dict[Node, str]) -> str:
             return "BLAS" if is_matrix_product(node) else "SpGEMM" + ", masked" * (len(node.operands) > 2)
         return "NumPy" if isinstance(node.operation, Map) else str(node.operation)
     text = "generated kernel" + (f", {len(kernel.members)} operations fused" if len(kernel.members) > 1 else "")
-    if kernel.nest.levels:
+    if kernel.tour:
+        text += f", walks {kernel.nest.levels} of {len(kernel.tour.nodes)} levels of {names[kernel.reads[-1]]}"
+        text += "".join(f", reads {names[read]}" for read in kernel.reads if isinstance(read.operation, Partial))
+    elif kernel.nest.levels:
         text += f", walks {names[kernel.reads[-1]]} in mode order {kernel.order}"
     if packed := [names[read] for read, packing in zip(kernel.reads, kernel.packings) if packing.pitch]:
         text += f", aligns {', '.join(packed)}"

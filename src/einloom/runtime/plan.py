@@ -16,6 +16,7 @@ from einloom.report.text import describe_steps, describe_totals
 from einloom.schedule.indices import Tour
 from einloom.schedule.scheduler import schedule
 from einloom.schedule.steps import Schedule
+from einloom.schedule.tours import Choice
 from einloom.storage.pattern import Pattern
 
 
@@ -40,11 +41,12 @@ class Plan:
 
     def __init__(self, mapping: Mapping, setting: Setting) -> None:
         self.mapping, self.setting = mapping, setting
+        self._choices: dict[int, Choice] = {}  # of tours, by the input's position; without one, a sweep needs no memory
 
     @cached_property
     def _first(self) -> Schedule:
         """Of rank 0, whose blocks are the largest."""
-        return self.toured(0, {})
+        return self.toured(0, {position: choice.tour for position, choice in self._choices.items()})
 
     def schedule(self, process_rank: int) -> Schedule:
         return self.toured(process_rank, {}) if process_rank else self._first
@@ -119,7 +121,7 @@ class Plan:
         lines = describe_totals(self._totals, self.mapping)
         if self.ranks > 1:
             lines += [*describe_mapping(self.mapping), "Rank 0's blocks and steps:"]
-        return "\n".join([*lines, *describe_steps(self._first, loops, self._patterns())])
+        return "\n".join([*lines, *describe_steps(self._first, loops, self._patterns(), self._choices)])
 
     def __repr__(self) -> str:
         return self.explain(loops=False)

@@ -1,13 +1,14 @@
 """A product of factors as nested sums, each factor pulled out of every sum that it does not vary in."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from functools import reduce
 
 import numpy as np
 
 from einloom.graph.nodes import identity
 from einloom.schedule.expressions import COORDINATE, Apply, Expr, Fold, Index, Literal, Occupied
+from einloom.schedule.indices import IndexSpace
 
 
 def factor(
@@ -16,14 +17,13 @@ def factor(
     summed: Collection[Index],
     operation: str,
     dtype: np.dtype,
-    extents: Mapping[Index, int],
-    nodes_at: Callable[[int], float],
+    space: IndexSpace,
 ) -> Expr:
     """The product reduced over the deepest `levels` of the walk and over the dense indices `summed`.
 
     `summed` lists the index that should end up innermost first.
     """
-    pending, remaining = list(factors), list(summed)
+    pending, remaining, extents, nodes_at = list(factors), list(summed), space.extents, space.nodes_at
 
     def width(indices: Collection[Index]) -> int:
         return math.prod(extents[index] for index in indices)
@@ -56,7 +56,8 @@ def factor(
         remaining.remove(index := min(remaining, key=cost))
         fold(index)
     result = _product(pending, dtype)
-    if outside and 1 in levels:  # an empty slice sums to 0, which a factor outside the sum could turn into NaN
+    # An empty slice of a Dense root sums to 0, which a factor outside the sum could turn into NaN.
+    if outside and 1 in levels and (space.tour is None or space.tour.arrangement.whole_slices):
         return Apply("where", (Occupied(), result, Literal(identity(operation, dtype), dtype)), dtype)
     return result
 

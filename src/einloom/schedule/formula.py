@@ -76,7 +76,7 @@ def formulate(group: Group, order: Indices | Tour, patterns: Patterns, memory: M
             levels = range(0)
         factors = [cast(read(node, *term), dtype) for term in arguments(node)]
         dense = space.by_rank(index for index in summed if not index.sparse)[::-1]
-        return factor(factors, levels, dense, node.operation.reduce, dtype, space.extents, space.nodes_at)
+        return factor(factors, levels, dense, node.operation.reduce, dtype, space)
 
     loops = _loops(root, space)
     value = member(root)

@@ -17,7 +17,8 @@ STRIPE_BYTES = 40 << 10  # the rows that one fibre reads should fit in this much
 STRIPE_VECTORS = (8, 4)  # in a stripe; in narrower ones, reading the sparse operand again costs more than they save
 PREFETCH_BYTES = 2 << 20  # in an operand, from which its rows are likely to be outside the L2 cache
 PREFETCH_VECTORS = 4  # in a row, from which the processor cannot look far enough ahead by itself
-PREFETCH_UP_TO = 32  # vectors in a row of a sweep
+PREFETCH_DISTANCE = 16  # entries ahead; 8 did as well on the tuning set, and less than that worse
+SWEEP_VECTORS_AHEAD, SWEEP_NODES_AHEAD = 96, 12  # the further of these in a sweep, whose rows may come from memory
 PREFETCH_BELOW = 24  # entries in a fibre; longer fibres tend to share rows with their neighbours
 
 
@@ -78,15 +79,15 @@ def stripe_vectors(formula: Formula, vector_bytes: int) -> int | None:
     return vectors if vectors * vector_bytes < row_bytes else None
 
 
-def is_prefetched(access: Access, vectors: int, formula: Formula, style: Style) -> bool:
+def prefetch_distance(access: Access, vectors: int, formula: Formula, style: Style) -> int:
+    """In nodes of the level that selects the rows; 0 if they are not to be prefetched."""
     space = formula.space
     if space.tour:
         deepest = [index for index in access.indices if index.kind == COORDINATE and index.number == access.depth]
         modes = {space.tour.arrangement.levels[index.number][index.slot] for index in deepest}
-        return bool(modes & space.tour.prefetched) and vectors <= PREFETCH_UP_TO
+        return max(SWEEP_VECTORS_AHEAD // vectors, SWEEP_NODES_AHEAD) * bool(modes & space.tour.prefetched)
     if access.buffer >= len(formula.operands) or not 0 <= access.depth == space.levels - 1 or access.indices[-1].sparse:
-        return False
-    if style.prefetch is not None:
-        return style.prefetch
+        return 0
     nbytes = math.prod(formula.operands[access.buffer].shape) * access.dtype.itemsize
-    return nbytes >= PREFETCH_BYTES and vectors >= PREFETCH_VECTORS and fibre_length(formula) < PREFETCH_BELOW
+    likely = nbytes >= PREFETCH_BYTES and vectors >= PREFETCH_VECTORS and fibre_length(formula) < PREFETCH_BELOW
+    return PREFETCH_DISTANCE * (likely if style.prefetch is None else style.prefetch)

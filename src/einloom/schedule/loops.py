@@ -8,9 +8,9 @@ from functools import reduce
 
 from einloom.graph.nodes import identity
 from einloom.machine.host import VectorUnit
-from einloom.schedule.expressions import Access, Apply, Expr, Fold, Index, Literal
+from einloom.schedule.expressions import POSITION, Access, Apply, Expr, Fold, Index, Literal
 from einloom.schedule.formula import Formula
-from einloom.schedule.leaves import chain_count, is_prefetched, leaf_walk
+from einloom.schedule.leaves import chain_count, leaf_walk, prefetch_distance
 from einloom.schedule.nest import Assign, Block, Buffer, Declare, Loop, Nest, Prefetch, Statement, Style, Tiles, Walk
 
 SPARE_REGISTERS = 6  # left for operands and masks while a tile of accumulators is live
@@ -81,7 +81,7 @@ class _Placer:
             buffers=tuple(self.buffers),
             operands=len(formula.operands),
             levels=self.space.levels,
-            root=formula.loops[0] if formula.loops else None,
+            root=_cut_loop(formula),
             fixed=tuple(self.fixed.items()),
             variable=tuple(index for index in self.space.extents if index not in self.fixed),
             ordered=self.style.ordered,
@@ -174,8 +174,9 @@ class _Placer:
         free = total.indices and not self.style.ordered
         chains = chain_count(fold, self._tile(total.indices[0])[1], self.formula) if free else 1
         totals = [total, *(self._temporary(fold, [], start) for _ in range(chains - 1))]
-        bodies = []
+        bodies, before = [], self.prefetched
         for chain in totals:
+            self.prefetched = before.copy()
             self.scopes.append(Scope(fold.index))
             self._assign(chain, self._value(fold.body), fold.reduce)
             bodies.append(tuple(self.scopes.pop().statements))
@@ -202,10 +203,10 @@ class _Placer:
     def _assign(self, target: Access, value: Expr, operation: str | None) -> None:
         along = self._open_vector(target) or self._open_vector(value)
         for access in (a for a in (*value.parts(), target) if isinstance(a, Access) and a.indices[-1:] == (along,)):
-            vectors = self._tile(access.indices[-1])[1]
-            if access.buffer not in self.prefetched and is_prefetched(access, vectors, self.formula, self.style):
+            distance = prefetch_distance(access, self._tile(access.indices[-1])[1], self.formula, self.style)
+            if distance and access.buffer not in self.prefetched:
                 self.prefetched.add(access.buffer)
-                self.scopes[-1].statements.append(Prefetch(access, bool(self.pitches[access.buffer])))
+                self.scopes[-1].statements.append(Prefetch(access, bool(self.pitches[access.buffer]), distance))
         self.scopes[-1].statements.append(Assign(target, value, operation, along))
 
     @contextmanager
@@ -245,6 +246,16 @@ class _Placer:
 
     def _size(self, indices: Sequence[Index]) -> int:
         return math.prod(self.fixed[index] for index in indices)
+
+
+def _cut_loop(formula: Formula) -> Index | None:
+    """The outermost; or the second level if each of its nodes has results of its own, so that threads share a slice."""
+    space, written = formula.space, formula.target.indices
+    if space.levels < 3 or space.tour or space.coordinates[1] not in formula.loops:
+        return formula.loops[0] if formula.loops else None
+    own = written[0].kind == POSITION or set(space.coordinates[:2]) <= set(written)
+    whole_slices = any(isinstance(part, Fold) and part.index == space.coordinates[1] for part in formula.value.parts())
+    return space.coordinates[own and not whole_slices]
 
 
 def _repeats(expr: Expr, index: Index) -> bool:

@@ -28,13 +28,14 @@ class Work(NamedTuple):
     second: float  # lines that come at random from the L2 cache
     last: float  # from the last cache
     memory: float  # from memory
+    far_rows: float  # that those two are of
     cached_stream: float  # lines that come in order from the last cache
     memory_stream: float  # from memory
 
 
 # Nanoseconds for each, fitted to CP's sweeps over the benchmarks' tuning tensors on an AMD Zen 5.
-PRICES = Work(0.15, 4.0, 0.1, 0.15, 0.2, 1.5, 0.25, 0.7, 2.5, 0.7, 1.8)
-CACHE_SHARE = 0.7  # of a cache that holds rows, beside the entries that stream through it
+PRICES = Work(0.14, 1.5, 0.05, 0.15, 0.3, 1.2, 0.27, 0.15, 1.0, 0.2, 0.25, 2.5)
+CACHE_SHARES = 0.7, 0.7, 0.45  # of each cache that hold rows, beside entries that stream through and other cores' data
 
 
 class Traffic:
@@ -62,7 +63,7 @@ class Traffic:
         rows, blocks = [own[0] for own in reached], 1.0  # of a block; and how many blocks there are
         size, fetched = sum(map(math.prod, zip(rows, self.row_bytes))), [0.0] * len(shape)
         renewed = rows.copy()  # rows that are fetched because their mode has moved on to another range
-        capacities = [CACHE_SHARE * capacity for capacity in reversed(self.caches)]
+        capacities = [share * capacity for share, capacity in zip(CACHE_SHARES, self.caches)][::-1]
         found = [fetched] * sum(capacity >= size for capacity in capacities)
         for mode in bits:
             if len(found) == len(capacities):
@@ -79,6 +80,10 @@ class Traffic:
                 found.append([old + (new - old) * nearness for old, new in zip(before[3], fetched)])
         return [*found, *[fetched] * (len(capacities) - len(found))][::-1]
 
+    def shared(self, arrangement: Arrangement, kept: Sequence[int]) -> tuple[int, ...]:
+        """Those of the levels `kept` whose sums two walks need."""
+        return tuple(sorted({top for _, top, _ in _stretches(self.sweep.passes, arrangement, kept) if top}))
+
     def work(
         self,
         arrangement: Arrangement,
@@ -87,13 +92,13 @@ class Traffic:
         runs: dict[int, float],
         misses: list[list[float]],
         leading: int | None,
-    ) -> tuple[Work, float]:
-        """The work, and the bytes of partial results and of copies of outputs.
+    ) -> tuple[Work, float, float]:
+        """The work, the bytes of partial results, and those of copies of an output.
 
         `runs` has the runs of equal coordinates in some modes, and the rows of the `leading` mode are met in order.
         """
         shape, total, held = self.census.shape, defaultdict[str, float](float), 0.0
-        level_of = {mode: level for level, modes in enumerate(arrangement.levels) for mode in modes}
+        level_of = arrangement.level_of
 
         def stream(nbytes: float, footprint: float) -> None:
             if footprint > self.caches.second / 2:
@@ -105,11 +110,12 @@ class Traffic:
                 names = ("cached_stream", "memory_stream") if mode == leading else ("second", "last", "memory")
                 for name, count in zip(names[::-1], counts[::-1]):
                     total[name] += count
+                total["far_rows"] += counts[1] / _lines(each, rows) * (mode != leading)
 
         walked = level_bytes(arrangement, nodes, shape)
         walked[-1] += nodes[-1] * self.sweep.value_bytes
         copies = 0.0
-        for each, top, bottom in _stretches(self.sweep.passes, level_of, kept, len(nodes)):
+        for each, top, bottom in _stretches(self.sweep.passes, arrangement, kept):
             depths = [max((level_of[mode] for mode in rows.modes), default=-1) for rows in each.reads]
             stored = top - 1 if top else max((level_of[mode] for mode in each.output.modes), default=0)
 
@@ -151,7 +157,7 @@ class Traffic:
                 copies = max(copies, nbytes * (self.threads - 1))
             elif stored:
                 stream(nbytes * 2, nbytes)
-        return Work(*(total[name] for name in Work._fields)), held + copies
+        return Work(*(total[name] for name in Work._fields)), held, copies
 
 
 def seconds(work: Work) -> float:
@@ -159,11 +165,9 @@ def seconds(work: Work) -> float:
     return 1e-9 * sum(map(math.prod, zip(work, PRICES)))
 
 
-def _stretches(
-    passes: Sequence[Pass], level_of: dict[int, int], kept: Sequence[int], depth: int
-) -> list[tuple[Pass, int, int]]:
+def _stretches(passes: Sequence[Pass], arrangement: Arrangement, kept: Sequence[int]) -> list[tuple[Pass, int, int]]:
     """Each kernel, with the levels that it computes on: from that of the sum that it stores, to that which it reads."""
-    done, active = [], [(each, 0) for each in passes]
+    done, active, level_of = [], [(each, 0) for each in passes], arrangement.level_of
     for level in kept:
         alike = defaultdict[object, list[tuple[Pass, int]]](list)
         for number, (each, top) in enumerate(active):
@@ -172,7 +176,7 @@ def _stretches(
             alike[below if above else number].append((each, top))
         done += [(each, top, level) for users in alike.values() if len(users) > 1 for each, top in users]
         active = [(users[0][0], level) if len(users) > 1 else users[0] for users in alike.values()]
-    return done + [(each, top, depth) for each, top in active]
+    return done + [(each, top, len(arrangement.levels)) for each, top in active]
 
 
 def _lines(each: Pass, rows: Rows) -> int:

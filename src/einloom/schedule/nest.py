@@ -58,10 +58,11 @@ class Walk:
 
 @dataclass(frozen=True)
 class Prefetch:
-    """Ask for the current tile of the row that `access` will read a few entries from now."""
+    """Ask for the current tile of the row that `access` will read `distance` nodes from now."""
 
     access: Access
     packed: bool  # the row starts on a cache line, so its last vector does not straddle two
+    distance: int
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from enum import IntEnum
 from itertools import accumulate, chain, product
 from typing import NamedTuple
 
-from einloom.machine.host import VectorUnit, host_caches
+from einloom.machine.host import CACHE_LINE, VectorUnit, host_caches
 from einloom.schedule import movement
 from einloom.schedule.indices import Tour
 from einloom.schedule.kernels import EXPECTED_CALLS, SORT
@@ -25,7 +25,9 @@ SEARCH_SHARE = 0.25  # of the time of the expected calls, that the search may ta
 DOMINANT = 0.25  # of a thread's entries, from which a slice is cut into pieces
 PIECES_PER_THREAD = 64
 PARTIAL_BYTES = 64 << 20  # of partial results at most, or the size of the tensor if that is more
-PREFETCH_FROM = 0.1  # rows that miss the L2 cache, for each that is read
+IN_ORDER_FROM = 0.7  # of the first mode's rows that each tile reads, from which the processor sees them coming
+PREFETCH_FROM = 0.03  # of the reads of rows over a line long that miss the L2 cache
+PREFETCH_CACHES = 3  # L2 caches that a mode's rows would fill, from which they are always prefetched
 
 
 class Link(IntEnum):
@@ -158,12 +160,13 @@ class Search:
         )
         below = [link for link in links if link >= Link.BELOW]
         # An empty slice of a Dense root has no sum, and must not be given a row of zeros.
-        kept = [level for level, link in enumerate(below, 1) if link == Link.KEPT and (level > 1 or not whole)]
-        misses, leading = self.traffic.misses(bits), order[0] if len(groups[0]) == 1 else None
-        work, held = self.traffic.work(arrangement, nodes, kept, repeats, misses, leading)
-        seconds, nbytes = movement.seconds(work), held
-        if kept and held - self.traffic.work(arrangement, nodes, (), repeats, misses, leading)[1] > self._most_kept:
-            nbytes = math.inf
+        wanted = [level for level, link in enumerate(below, 1) if link == Link.KEPT and (level > 1 or not whole)]
+        kept, misses = self.traffic.shared(arrangement, wanted), self.traffic.misses(bits)
+        tiles = math.prod(-(-shape[mode] >> tile) for mode in order if early[mode])
+        in_order = len(groups[0]) == 1 and runs(groups[0]) >= IN_ORDER_FROM * tiles * shape[order[0]]
+        leading = order[0] if in_order else None
+        work, held, copies = self.traffic.work(arrangement, nodes, kept, repeats, misses, leading)
+        seconds, nbytes = movement.seconds(work), held + copies if held <= self._most_kept else math.inf
         if as_stored:  # where the largest slice keeps one thread busy
             seconds *= max(1, self.threads * largest / entries, 1 + (self.threads > 1) * largest / entries)
         else:
@@ -173,9 +176,15 @@ class Search:
             mode
             for level, count in zip(levels, nodes)
             for mode in level
-            if mode != leading and misses[1][mode] > PREFETCH_FROM * count
+            if mode != leading and self._is_far(mode, misses[1][mode] / count)
         )
-        return Choice(seconds, Tour(arrangement, tuple(map(_rounded, nodes)), tuple(kept), prefetched), nbytes, work)
+        return Choice(seconds, Tour(arrangement, tuple(map(_rounded, nodes)), kept, prefetched), nbytes, work)
+
+    def _is_far(self, mode: int, missed: float) -> bool:
+        """Whether to prefetch rows of which this share miss the L2 cache. Those of a long mode miss in bursts."""
+        row_bytes = self.traffic.row_bytes[mode]
+        is_long = self.census.shape[mode] * row_bytes > PREFETCH_CACHES * host_caches().second
+        return is_long or (row_bytes > CACHE_LINE and missed > PREFETCH_FROM)
 
     @property
     def _most_kept(self) -> float:

@@ -42,6 +42,10 @@ class Arrangement(NamedTuple):
     def order(self) -> tuple[int, ...]:
         return tuple(chain(*self.levels))
 
+    @property
+    def level_of(self) -> dict[int, int]:
+        return {mode: level for level, modes in enumerate(self.levels) for mode in modes}
+
 
 def coordinate_bits(extent: int) -> int:
     return max(extent - 1, 0).bit_length()

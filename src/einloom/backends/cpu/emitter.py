@@ -17,13 +17,12 @@ from einloom.native import arithmetic
 from einloom.native.arithmetic import Number
 from einloom.native.arrays import Active, Array, lane_mask
 from einloom.native.builder import Value
-from einloom.native.routine import UNFINISHED
+from einloom.native.routine import UNFINISHED, bisect
 from einloom.schedule.expressions import COORDINATE, POSITION, Access, Apply, Expr, Index, Literal
 from einloom.schedule.nest import Assign, Block, Declare, Loop, Nest, Prefetch, Tiles, Walk, sums_of
 
 SLICE_WEIGHT = 2  # entries that cost as much as visiting one more node of the root, when balancing chunks
 KEPT_VECTORS = 16  # that dot products have read, and registers can hold for a later statement
-PREFETCH_DISTANCE = 16  # entries ahead; 8 did as well on the tuning set, and less than that worse
 
 
 def generator(nest: Nest, formats: Sequence[str], checks: Checks) -> Callable:
@@ -63,6 +62,7 @@ class Emitter:
         self.dots: dict[Assign, list[_Sum]] = {}  # sums over a dense index, one for each place
         self.running: dict[Assign, _Sum] = {}  # sums over the entries of a pack
         self.active: Active = 0  # entries of that pack that belong to the fibre
+        self.share: tuple[Any, Any] = 0, 0  # of the second level, where chunks are cut there
 
     def kernel(self) -> None:
         self.block(self.frame.nest.body, [[self.frame.top]])
@@ -237,7 +237,9 @@ class Emitter:
         frame, turns, (place,) = self.frame, len(walk.bodies), pack
         start, stop = frame.levels[walk.level].fibre(place.nodes[Index(POSITION, walk.level - 1)])
         if walk.level == 0:
-            start, stop = frame.chunk.by_work(stop, self.work_before)
+            start, stop = self.roots(stop)
+        elif Index(COORDINATE, walk.level) == frame.nest.root:
+            start, stop = start.greatest(self.share[0]), stop.least(self.share[1])
         if walk.lanes:
             start = self.walk_packs(walk, place, start, stop)
         elif turns > 1:
@@ -254,11 +256,20 @@ class Emitter:
                     skip()
             self.block(walk.bodies[0], [[self.node(place, walk.level, position)]])
 
-    def work_before(self, root: Value) -> Value:
-        position = root
-        for level in self.frame.levels[1:]:
-            position = level.first_child(position)
-        return position + root * SLICE_WEIGHT
+    def roots(self, count: Value) -> tuple[Value, Value]:
+        """This chunk's range of the root level. If chunks are cut in the next level, two may share a node."""
+        frame, zero = self.frame, self.code.constant(0)
+        if frame.nest.root != Index(COORDINATE, 1):
+            return frame.chunk.by_work(count, partial(self.work_before, 0))
+        first, last = self.share = frame.chunk.by_work(frame.sizes[1], partial(self.work_before, 1))
+        start = bisect(zero, count, lambda root: frame.levels[1].first_child(root + 1) <= first)
+        return start, bisect(start, count, lambda root: frame.levels[1].first_child(root) < last)
+
+    def work_before(self, level: int, node: Value) -> Value:
+        position = node
+        for lower in self.frame.levels[level + 1 :]:
+            position = lower.first_child(position)
+        return position + node * SLICE_WEIGHT
 
     def walk_packs(self, walk: Walk, place: Place, start: Value, stop: Value) -> Value:
         """Visit entries `walk.lanes` at a time, and return the position of the first that is left over."""
@@ -286,10 +297,10 @@ class Emitter:
             self.finish(assign, [total], [[place]])
         return first.get()
 
-    def ahead(self, place: Place, depth: int, vectors: int) -> list[Value]:
+    def ahead(self, place: Place, depth: int, distance: int, vectors: int) -> list[Value]:
         """The coordinates some nodes on. They are not checked, which is harmless: a prefetch cannot fault."""
         level = self.frame.levels[depth]
-        position = (place.nodes[Index(POSITION, depth)] + PREFETCH_DISTANCE).least(self.frame.sizes[depth] - 1)
+        position = (place.nodes[Index(POSITION, depth)] + distance).least(self.frame.sizes[depth] - 1)
         arrays = [level.coordinates, *level.others] if isinstance(level, CompressedLevel) else []
         return [array.index(position) for array in arrays]
 
@@ -298,7 +309,7 @@ class Emitter:
         pieces = self.frame.tiles[access.indices[-1]]
         vector_bytes, last = pieces[0].lanes * access.dtype.itemsize, pieces[-1].active
         for place in {place.spot(access): place for place in places}.values():
-            if coordinates := self.ahead(place, access.depth, len(pieces)):
+            if coordinates := self.ahead(place, access.depth, prefetch.distance, len(pieces)):
                 later = place.below(_bound(access.depth, coordinates))
                 offsets = [self.frame.locate(access, later, piece)[0] for piece in pieces]
                 for offset in (

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from einloom.backends.cpu.emitter import PREFETCH_DISTANCE, Emitter
+from einloom.backends.cpu.emitter import Emitter
 from einloom.backends.cpu.frame import Frame, Pack, Place, Run, entries_of, pack_lanes
 from einloom.backends.cpu.levels import Checks
 from einloom.machine.host import CACHE_LINE
@@ -171,8 +171,8 @@ class _PanelEmitter(Emitter):
         with code.loop(first, panel.steps) as step:
             self.block(walk.bodies[0], [(Run if self.form.spread else list)(slots(step))])
 
-    def ahead(self, place: Place, depth: int, vectors: int) -> list[Value]:
-        return [self.tables.columns.index(place.nodes[_STREAM] + PREFETCH_DISTANCE * (1 + (vectors <= SHORT_TILE)))]
+    def ahead(self, place: Place, depth: int, distance: int, vectors: int) -> list[Value]:
+        return [self.tables.columns.index(place.nodes[_STREAM] + distance * (1 + (vectors <= SHORT_TILE)))]
 
     @contextmanager
     def each_vector(self, number: int) -> Iterator[tuple[Sequence[Any], int]]:
