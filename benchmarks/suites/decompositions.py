@@ -1,6 +1,7 @@
 """CP and Tucker in float64, through `el.cp` and `el.tucker`."""
 
 import math
+import resource
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -8,6 +9,7 @@ from functools import partial
 from statistics import median
 
 import numpy as np
+import psutil
 
 import einloom as el
 from benchmarks import inputs, limits, peers, timing
@@ -151,6 +153,7 @@ def _tucker_alone(name: str, case: Case, count: int) -> tuple[float, float, int]
 
     prepared(replace(WARM_TENSOR, source=partial(WARM_TENSOR.source.func, (60, 50, 40), 5000)))(1)
     fitted, before = prepared(case), reset_peak()
+    resource.setrlimit(resource.RLIMIT_AS, (psutil.virtual_memory().available,) * 2)  # an error, in place of a kill
     try:
         fit = fitted(count)
         peak = status_bytes("VmHWM") - before
@@ -164,11 +167,12 @@ def tucker(selection: Selection) -> Iterator[Comparison | Reading]:
     names = [SUBJECT, *(name for name in ("pyttb",) if name in selection.peers and peers.load(name))]
     for variant in _variants(selection, [case for case in DECOMPOSED if not case.large], None):
         runs = {name: in_fresh_process(_tucker_alone, name, variant.case, 3) for name in names}
+        failed = tuple(f"{name} ran out of memory" for name, run in runs.items() if not run)
         runs = {name: run for name, run in runs.items() if run}
         timings, (_, fit, peak) = {name: Timing(run[0], math.nan) for name, run in runs.items()}, runs[SUBJECT]
         wrong = tuple(name for name, run in runs.items() if abs(run[1] - fit) > 0.02 * fit)
         tags = tuple(f"{name} fit {run[1]:.6f}" for name, run in runs.items())
-        yield Comparison(f"tucker {variant}", variant.case.set, timings, {}, 0, wrong, tags)
+        yield Comparison(f"tucker {variant}", variant.case.set, timings, {}, 0, wrong, tags + failed)
         if "pyttb" in runs:
             parts = {SUBJECT: peak / MIB, "pyttb": runs["pyttb"][2] / MIB}
             yield Reading(

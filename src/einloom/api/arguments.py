@@ -3,6 +3,8 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
 from einloom.api.operands import Reader, reader_of
 from einloom.graph.tracer import Tracer, lift
 
@@ -14,6 +16,10 @@ def flatten(arguments: Iterable, key: list, data: list) -> None:
     """Append each operand's data to `data`, and all that a plan may depend on to `key`."""
     for argument in arguments:
         kind = type(argument)
+        if kind is np.ndarray:  # as its reader would, in a third of the time
+            key.append(("numpy", argument.shape, argument.dtype))
+            data.append(argument)
+            continue
         try:
             reader = _readers[kind]
         except KeyError:
@@ -25,7 +31,7 @@ def flatten(arguments: Iterable, key: list, data: list) -> None:
             data.append(tensor)
         elif kind is str or argument is None:
             key.append(argument)
-        elif isinstance(argument, tuple | list):
+        elif isinstance(argument, (tuple, list)):
             key.append((kind, len(argument)))
             flatten(argument, key, data)
         elif isinstance(argument, dict):

@@ -25,6 +25,7 @@ class Call:
         self._execute = (partial(TouringExecutor, plan) if steps.sweeps else Executor)(steps, self._transport)
         outputs = zip(traced.graph.outputs, plan.mapping.outputs)
         self._wrappers = [wrapper(node, layout, traced) for node, layout in outputs]
+        self._is_flat = type(self._returned) in (list, tuple) and all(type(item) is Slot for item in self._returned)
         self._token = call_token(traced.signatures, plan.mapping) if self._transport else 0
 
     def add_captured(self, data: list) -> bool:
@@ -52,6 +53,8 @@ class Call:
         if type(self._returned) is Slot:
             return self._wrappers[0](tensors[0])
         results = [wrap(tensor) for wrap, tensor in zip(self._wrappers, tensors)]
+        if self._is_flat:
+            return type(self._returned)(results)
         return rebuild(self._returned, lambda item: results[item.number] if isinstance(item, Slot) else item)
 
 

@@ -120,7 +120,7 @@ class ProgramPlan(RunnablePlan):
         if sweeps := lean.schedule(0).sweeps:
             super().__init__(lean.mapping, setting)
             tours, patterns = Tours(lean, lean.schedule(0)), self._patterns()
-            self._choices = {position: tours.choice(position, patterns.get(position)) for position in sweeps}
+            self._choices = {name: tours.choice(name, patterns.get(name.position)) for name in sweeps}
         else:
             vars(self).update(vars(lean))  # with its schedule
 

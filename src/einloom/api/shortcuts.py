@@ -6,7 +6,7 @@ decision of the first call holds again. A shortcut raises nothing: if a check fa
 
 from collections.abc import Callable
 from itertools import accumulate, count
-from operator import is_, itemgetter
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from einloom.backends.cpu.adaptive import AdaptiveLaunch
 from einloom.machine.host import get_num_threads
 from einloom.native.builtin import describer
 from einloom.runtime.cache import PlanCache
+from einloom.runtime.executor import picker
 from einloom.storage.levels import Compressed, Dense
 from einloom.storage.pattern import Pattern
 from einloom.storage.stored import Stored
@@ -92,7 +93,7 @@ def _shortcut(call: Call, data: list, arrays: list[np.ndarray]) -> Shortcut | No
             return None
         picks += range(first + 1, last) if kernel.nest.levels else ()
     launch = runner.launch(operands, source)
-    picked = itemgetter(*picks) if len(picks) > 1 else lambda arrays: [arrays[n] for n in picks]
+    picked = picker(picks)
     direct = runner.writes_its_result and wrap is np.asarray and not constants
     if direct and not isinstance(launch, AdaptiveLaunch):
         return lambda arrays, _: launch(picked(arrays))

@@ -65,8 +65,8 @@ def cp(
 
 
 @program
-def sweep(tensor: Any, state: list, constants: Constants, nonnegative: bool, dense: bool) -> tuple[list, Any]:
-    """Each factor in turn, and its Gram matrix. Also gives ‖tensor - model‖² less ‖tensor‖²."""
+def sweep(tensor: Any, state: list, constants: Constants, nonnegative: bool, dense: bool) -> list:
+    """Each factor in turn, and its Gram matrix. Last comes ‖tensor - model‖² less ‖tensor‖²."""
     factors, grams = state[: tensor.ndim], state[tensor.ndim :]
     for modes, products_for in _halves(tensor, factors) if dense else [(range(tensor.ndim), tensor)]:
         for mode in modes:
@@ -74,7 +74,7 @@ def sweep(tensor: Any, state: list, constants: Constants, nonnegative: bool, den
             products = _dense_mttkrp(products_for, modes, factors, mode) if dense else mttkrp(tensor, factors, mode)
             factors[mode] = solved(products, gram * constants.bump + constants.shift, factors[mode], nonnegative)
             grams[mode] = factors[mode].T @ factors[mode]
-    return [*factors, *grams], einsum("rs,rs->", gram, grams[-1]) - 2 * einsum("ir,ir->", products, factors[-1])
+    return [*factors, *grams, einsum("rs,rs->", gram, grams[-1]) - 2 * einsum("ir,ir->", products, factors[-1])]
 
 
 def _halves(tensor: Any, factors: list) -> Any:
@@ -107,7 +107,7 @@ class Alternating:
         return [*factors, *(einsum("ir,is->rs", factor, factor) for factor in factors)]
 
     def sweep(self, state: State) -> tuple[State, float]:
-        state, excess = sweep(self.data, state, *self._fixed)
+        *state, excess = sweep(self.data, state, *self._fixed)
         return state, fit_of(self.squares + float(excess), self.squares)
 
     def model(self, state: State) -> CPModel:

@@ -81,7 +81,7 @@ def run_demo() -> None:
 
 
 def _decompose(flights: el.SparseTensor) -> None:
-    labels = {
+    labels: dict[str, Any] = {
         "day": np.arange("2013-01-01", "2014-01-01", dtype="datetime64[D]"),
         "hour": np.arange(flights.shape[1]),
         "origin": ["EWR", "JFK", "LGA"],

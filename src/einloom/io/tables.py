@@ -108,7 +108,7 @@ def _text(path: Path, wanted: list[str], names: list[str] | None, encoding: str,
 
 
 def _header(lines: list[str], wanted: list[str], names: list[str] | None) -> tuple[int, str, list[str]]:
-    """The first line that has the wanted names, or as many fields as `names`; the delimiter that shows it; its fields."""
+    """The first line with the wanted names, or as many fields as `names`: its number, delimiter and fields."""
     if not any(map(str.strip, lines)):
         raise ValueError("the file is empty")
 

@@ -2,12 +2,13 @@
 
 from typing import NamedTuple
 
-from einloom.machine.host import get_num_threads
+from einloom.machine.host import get_num_threads, host_caches
 
 THREAD_SECONDS = 3e-6  # of work for each thread at least: handing chunks to one that is awake takes about 1 µs
 WAKE_SECONDS = 30e-6  # of work, from which a sleeping thread arrives in time to help
 CHUNK_SECONDS = 10e-6  # of work in a chunk at least, beyond one chunk for each thread
 CHUNKS_PER_THREAD = 16  # so that a thread that starts late or runs slowly holds the others up for little
+SHARED_SECONDS, SHARED_RATE = 20e-6, 5e9  # and bytes/s from core to core; from CP of small tensors on an AMD Zen 5
 BATCH_SECONDS = 0.05  # between returns to Python, where Ctrl-C is noticed
 
 
@@ -30,3 +31,8 @@ def split_work(seconds: float, copy_seconds: float | None = None) -> Split:
     if threads > 1 and copy_seconds is None:
         batch *= max(1, min(CHUNKS_PER_THREAD, int(seconds / threads / CHUNK_SECONDS)))
     return Split(batch * (1 + int(seconds / threads / BATCH_SECONDS)), threads, batch, seconds >= WAKE_SECONDS)
+
+
+def repays_sharing(seconds: float, nbytes: float) -> bool:
+    """Whether a step of a program gains from threads, which must fetch `nbytes` that another has in its cache."""
+    return seconds > SHARED_SECONDS + min(nbytes, host_caches().second) / SHARED_RATE

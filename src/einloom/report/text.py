@@ -14,6 +14,7 @@ from einloom.schedule.fusion import is_matrix_product
 from einloom.schedule.nest import Assign, Block, Declare, Loop, Prefetch, Tiles
 from einloom.schedule.partials import Partial
 from einloom.schedule.steps import Kernel, Schedule
+from einloom.schedule.sweeps import SweepName
 from einloom.schedule.tours import Choice
 from einloom.storage.pattern import Pattern
 
@@ -64,9 +65,9 @@ def call_text(node: Node, arguments: Sequence[str]) -> str:
 
 
 def describe_steps(
-    schedule: Schedule, loops: bool, patterns: dict[int, Pattern], choices: dict[int, Choice]
+    schedule: Schedule, loops: bool, patterns: dict[int, Pattern], choices: dict[SweepName, Choice]
 ) -> Iterator[str]:
-    """By the inputs' positions, `patterns` has those that are known, and `choices` the tours of sweeps."""
+    """`patterns` has those of the inputs that are known, by position."""
     names: dict[Node, str] = {}
 
     def expression(node: Node) -> str:
@@ -80,8 +81,8 @@ def describe_steps(
         if isinstance(node.operation, Input):
             names[node] = f"in{node.operation.position}"
             yield f"  {names[node]}: {node.spec}"
-            if (position := node.operation.position) in choices:
-                yield from (f"      {line}" for line in describe_tour(choices[position], position in patterns))
+            for name in (name for name in choices if name.position == node.operation.position):
+                yield from (f"      {line}" for line in describe_tour(choices[name], name.position in patterns))
             continue
         text = expression(node)
         temporaries += number not in schedule.outputs
@@ -104,7 +105,7 @@ def letters(indices: Indices) -> str:
 def _method(node: Node, kernel: Kernel | None, names: dict[Node, str]) -> str:
     if kernel is None:
         if isinstance(node.operation, Contract):
-            return "BLAS" if is_matrix_product(node) else "SpGEMM" + ", masked" * (len(node.operands) > 2)
+            return "matrix product" if is_matrix_product(node) else "SpGEMM" + ", masked" * (len(node.operands) > 2)
         return "NumPy" if isinstance(node.operation, Map) else str(node.operation)
     text = "generated kernel" + (f", {len(kernel.members)} operations fused" if len(kernel.members) > 1 else "")
     if kernel.tour:

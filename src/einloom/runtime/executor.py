@@ -1,6 +1,7 @@
 """Running one rank's steps."""
 
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,7 @@ class Executor:
             is_view = isinstance(operation, Opaque) and operation.view and not isinstance(operation, Accumulate)
             if step.inputs and not is_view:
                 fresh.add(number)
+        self._calls = [(number, run, picker(reads), releases) for number, run, reads, releases in self._steps]
         # A result shares its values with no input and no other result.
         outputs = schedule.outputs
         self._outputs = [(number, number in fresh and number not in outputs[:n]) for n, number in enumerate(outputs)]
@@ -55,11 +57,15 @@ class Executor:
         slots = self._slots.copy()
         for number, position in self._inputs:
             slots[number] = inputs[position]
-        for number, run, reads, releases in self._steps:
-            slots[number] = run(*[slots[read] for read in reads])
+        for number, run, picked, releases in self._calls:
+            slots[number] = run(*picked(slots))
             for released in releases:
                 slots[released] = None
         return [slots[number] if fresh else copied(slots[number]) for number, fresh in self._outputs]
+
+
+def picker(positions: Sequence[int]) -> Callable[[Sequence], Sequence]:
+    return itemgetter(*positions) if len(positions) > 1 else lambda items: [items[n] for n in positions]
 
 
 def copied(tensor: Tensor) -> Tensor:

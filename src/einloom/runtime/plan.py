@@ -16,6 +16,7 @@ from einloom.report.text import describe_steps, describe_totals
 from einloom.schedule.indices import Tour
 from einloom.schedule.scheduler import schedule
 from einloom.schedule.steps import Schedule
+from einloom.schedule.sweeps import SweepName
 from einloom.schedule.tours import Choice
 from einloom.storage.pattern import Pattern
 
@@ -41,18 +42,17 @@ class Plan:
 
     def __init__(self, mapping: Mapping, setting: Setting) -> None:
         self.mapping, self.setting = mapping, setting
-        self._choices: dict[int, Choice] = {}  # of tours, by the input's position; without one, a sweep needs no memory
+        self._choices: dict[SweepName, Choice] = {}  # of tours; without one, a sweep goes through its tensor as stored
 
     @cached_property
     def _first(self) -> Schedule:
         """Of rank 0, whose blocks are the largest."""
-        return self.toured(0, {position: choice.tour for position, choice in self._choices.items()})
+        return self.toured(0, {name: choice.tour for name, choice in self._choices.items()})
 
     def schedule(self, process_rank: int) -> Schedule:
         return self.toured(process_rank, {}) if process_rank else self._first
 
-    def toured(self, process_rank: int, tours: dict[int, Tour]) -> Schedule:
-        """With these tours for the sweeps over the inputs at some positions."""
+    def toured(self, process_rank: int, tours: dict[SweepName, Tour]) -> Schedule:
         graph, setting = localize(self.mapping, process_rank), self.setting
         return schedule(graph, host_target().unit, setting.threads, not setting.strict, tours)
 

@@ -18,6 +18,7 @@ from einloom.runtime.plan import Plan
 from einloom.schedule.indices import Tour
 from einloom.schedule.jobs import LEAST_ENTRIES
 from einloom.schedule.steps import Schedule
+from einloom.schedule.sweeps import SweepName
 from einloom.schedule.tours import TUNING_STEPS, Choice, Search
 from einloom.storage.census import Census
 from einloom.storage.pattern import Pattern
@@ -34,20 +35,20 @@ class Tours:
         inputs = (step.node for step in lean.steps)
         self._specs = {n.operation.position: n.spec for n in inputs if isinstance(n.operation, Input)}
 
-    def search(self, position: int, pattern: Pattern | None) -> Search:
+    def search(self, name: SweepName, pattern: Pattern | None) -> Search:
         """Without a pattern, entries are taken to fall uniformly."""
-        spec = self._specs[position]
+        spec = self._specs[name.position]
         census = Census(spec.shape, pattern.nnz if pattern else spec.entries, pattern)
-        return Search(self.sweeps[position], census, host_target().unit, self.threads, self.room)
+        return Search(self.sweeps[name], census, host_target().unit, self.threads, self.room)
 
-    def choice(self, position: int, pattern: Pattern | None) -> Choice:
-        known, sweep = pattern.tours if pattern else {}, self.sweeps[position]
+    def choice(self, name: SweepName, pattern: Pattern | None) -> Choice:
+        known, sweep = pattern.tours if pattern else {}, self.sweeps[name]
         if (tuned := known.get((sweep, self.threads))) and tuned.nbytes <= self.room:
             return tuned
         if (choice := known.get(key := (sweep, self.threads, self.room))) is None:
             if len(known) >= KEPT_CHOICES:
                 known.pop(next(iter(known)), None)
-            choice = known[key] = self.search(position, pattern).ranked()[0]
+            choice = known[key] = self.search(name, pattern).ranked()[0]
         return choice
 
 
@@ -57,41 +58,39 @@ class TouringExecutor:
 
         @lru_cache(KEPT_EXECUTORS)
         def executor(*tours: Tour | None) -> Executor:
-            chosen = {position: tour for position, tour in zip(lean.sweeps, tours) if tour}
+            chosen = {name: tour for name, tour in zip(lean.sweeps, tours) if tour}
             return Executor(plan.toured(transport.rank if transport else 0, chosen), transport)
 
         self._executor = executor
 
     def __call__(self, inputs: Sequence[Any]) -> list[Tensor]:
         if self._alone and (tuning := TUNING.get()):  # ranks could not agree on how many calls to time
-            for position, sweep in self._tours.sweeps.items():
-                if tuning.is_new(inputs[position].pattern, sweep):
-                    self._tune(position, inputs, tuning.seconds)
+            for name, sweep in self._tours.sweeps.items():
+                if tuning.is_new(inputs[name.position].pattern, sweep):
+                    self._tune(name, inputs, tuning.seconds)
         return self._executor(*self._chosen(inputs).values())(inputs)
 
-    def _chosen(self, inputs: Sequence[Any]) -> dict[int, Tour | None]:
+    def _chosen(self, inputs: Sequence[Any]) -> dict[SweepName, Tour | None]:
         # A rank's block may have far fewer entries than its plan expects.
         return {
-            position: self._tours.choice(position, inputs[position].pattern).tour
-            if len(inputs[position].values) >= LEAST_ENTRIES // 2
+            name: self._tours.choice(name, inputs[name.position].pattern).tour
+            if len(inputs[name.position].values) >= LEAST_ENTRIES // 2
             else None
-            for position in self._tours.sweeps
+            for name in self._tours.sweeps
         }
 
-    def _tune(self, position: int, inputs: Sequence[Any], seconds: float) -> None:
+    def _tune(self, name: SweepName, inputs: Sequence[Any], seconds: float) -> None:
         """Time the whole program on each tour, in the order of the model."""
-        tours, pattern, deadline = self._tours, inputs[position].pattern, time.perf_counter() + seconds
-        pattern.tours.pop(key := (tours.sweeps[position], tours.threads), None)
+        tours, pattern, deadline = self._tours, inputs[name.position].pattern, time.perf_counter() + seconds
+        pattern.tours.pop(key := (tours.sweeps[name], tours.threads), None)
         if not seconds:
             return
-        default, others = tours.choice(position, pattern), self._chosen(inputs)
+        default, others = tours.choice(name, pattern), self._chosen(inputs)
 
         def trial(choice: Choice) -> Callable:
-            return partial(self._executor(*(others | {position: choice.tour}).values()), inputs)
+            return partial(self._executor(*(others | {name: choice.tour}).values()), inputs)
 
-        ranked = [
-            choice for choice in tours.search(position, pattern).ranked(TUNING_STEPS) if choice.tour != default.tour
-        ]
+        ranked = [choice for choice in tours.search(name, pattern).ranked(TUNING_STEPS) if choice.tour != default.tour]
         winner, best, usual, count = fastest([default], ranked, trial, deadline)
         pattern.tours[key] = winner._replace(seconds=best, default_seconds=usual, candidates=count)
         pattern.arranged = {own: layout for own, layout in pattern.arranged.items() if own == winner.tour.arrangement}

@@ -28,13 +28,12 @@ class Work(NamedTuple):
     second: float  # lines that come at random from the L2 cache
     last: float  # from the last cache
     memory: float  # from memory
-    far_rows: float  # that those two are of
     cached_stream: float  # lines that come in order from the last cache
     memory_stream: float  # from memory
 
 
 # Nanoseconds for each, fitted to CP's sweeps over the benchmarks' tuning tensors on an AMD Zen 5.
-PRICES = Work(0.14, 1.5, 0.05, 0.15, 0.3, 1.2, 0.27, 0.15, 1.0, 0.2, 0.25, 2.5)
+PRICES = Work(0.115, 2.6, 0.04, 0.15, 0.45, 0.8, 0.2, 0.17, 1.3, 0.15, 2.6)
 CACHE_SHARES = 0.7, 0.7, 0.45  # of each cache that hold rows, beside entries that stream through and other cores' data
 
 
@@ -110,7 +109,6 @@ class Traffic:
                 names = ("cached_stream", "memory_stream") if mode == leading else ("second", "last", "memory")
                 for name, count in zip(names[::-1], counts[::-1]):
                     total[name] += count
-                total["far_rows"] += counts[1] / _lines(each, rows) * (mode != leading)
 
         walked = level_bytes(arrangement, nodes, shape)
         walked[-1] += nodes[-1] * self.sweep.value_bytes

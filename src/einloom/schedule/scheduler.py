@@ -17,7 +17,7 @@ from einloom.schedule.partials import share_partials
 from einloom.schedule.patterns import Merge, Merged, Patterns, align_patterns, keeps_pattern
 from einloom.schedule.products import plan_product
 from einloom.schedule.steps import Kernel, Schedule, Step
-from einloom.schedule.sweeps import sweep_of, swept_position, unfused
+from einloom.schedule.sweeps import SweepName, sweep_of, sweeps_in, unfused
 from einloom.schedule.tours import stored_tour
 from einloom.storage.arranged import BUILD_BYTES, layout_bytes
 
@@ -25,20 +25,17 @@ SORT_BYTES = 40  # for each entry while a layout is built: its key, its old posi
 
 
 def schedule(
-    graph: Graph, unit: VectorUnit, threads: int, adapt: bool = True, tours: Mapping[int, Tour] | None = None
+    graph: Graph, unit: VectorUnit, threads: int, adapt: bool = True, tours: Mapping[SweepName, Tour] | None = None
 ) -> Schedule:
     """Without `adapt`, kernels build no layout beyond those that `peak_bytes` counts.
 
-    A sweep takes the tour that `tours` has for its input's position, or else goes through the tensor as it is stored.
+    A sweep takes the tour that `tours` has for it, or else goes through the tensor as it is stored.
     """
     graph, patterns = align_patterns(graph)
     moves = {node.operation.number: node for node in graph.nodes if isinstance(node.operation, Move)}
     nodes = Graph((*(moves[number] for number in sorted(moves)), *graph.outputs)).nodes
     groups = fuse(nodes, [*graph.outputs, *unfused(nodes)], patterns)
-    swept: dict[int, list[Group]] = {}
-    for group in groups.values():
-        if group and (position := swept_position(group)) is not None:
-            swept.setdefault(position, []).append(group)
+    swept = sweeps_in(groups.values())
     numbers: dict[Node, int] = {}
     steps: list[Step] = []
     layouts: set[tuple[Node, Indices | Tour]] = set()
@@ -68,14 +65,14 @@ def schedule(
     last_read = {read: number for number, step in enumerate(steps) for read in step.inputs if read not in outputs}
     for number, step in enumerate(steps):
         steps[number] = replace(step, releases=tuple({read for read in step.inputs if last_read.get(read) == number}))
-    sweeps = {position: sweep_of(own) for position, own in swept.items()}
+    sweeps = {name: sweep_of(own) for name, own in swept.items()}
     return Schedule(tuple(steps), outputs, _peak_bytes(steps, outputs), sweeps)
 
 
 def _kernels(
     groups: dict[Node, Group | None],
-    swept: dict[int, list[Group]],
-    tours: Mapping[int, Tour],
+    swept: dict[SweepName, list[Group]],
+    tours: Mapping[SweepName, Tour],
     patterns: Patterns,
     memory: dict[Node, Indices],
     unit: VectorUnit,
@@ -83,10 +80,10 @@ def _kernels(
 ) -> Iterator[tuple[Node, Kernel | None]]:
     """Each stored node with its kernel, after the partial results that it reads. The caller updates `memory`."""
     walks: dict[Node, Kernel] = {}
-    for position, own in swept.items():
+    for name, own in swept.items():
         source = own[0].source
         assert source is not None
-        tour = tours.get(position) or stored_tour(source.shape, source.spec.entries)
+        tour = tours.get(name) or stored_tour(source.shape, source.spec.entries)
         formulas = {group.root: formulate(group, tour, patterns, {}) for group in own}
         for node, formula in share_partials(formulas, source, tour.kept).items():
             group = groups.get(node)

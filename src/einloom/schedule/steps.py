@@ -12,7 +12,7 @@ from einloom.schedule.indices import Tour
 from einloom.schedule.jobs import Job
 from einloom.schedule.nest import Nest
 from einloom.schedule.products import Product
-from einloom.schedule.sweeps import Sweep
+from einloom.schedule.sweeps import Sweep, SweepName
 
 
 class Packing(NamedTuple):
@@ -73,4 +73,4 @@ class Schedule:
     steps: tuple[Step, ...]
     outputs: tuple[int, ...]
     peak_bytes: int
-    sweeps: dict[int, Sweep]  # by the position of the input
+    sweeps: dict[SweepName, Sweep]

@@ -15,6 +15,12 @@ from einloom.schedule.jobs import LEAST_ENTRIES
 from einloom.schedule.patterns import keeps_layouts
 
 ORDERS = range(3, 9)  # the search for a tour grows with the cube of the order
+ALONE_FROM = 256  # numbers in a row of an output, as in a chain of TTMs
+
+
+class SweepName(NamedTuple):
+    position: int  # of the input
+    number: int
 
 
 class Rows(NamedTuple):
@@ -52,8 +58,20 @@ def unfused(nodes: Iterable[Node]) -> list[Node]:
     return [n for n in nodes if is_product(n) and not n.sparse and any(o.sparse and is_swept(o) for o in n.operands)]
 
 
-def swept_position(group: Group) -> int | None:
-    """Which input's sweep `group` is in: if it only sums, reads rows, and has no other sparse operand."""
+def sweeps_in(groups: Iterable[Group | None]) -> dict[SweepName, list[Group]]:
+    """A walk that builds very wide rows is a sweep of its own: it must have its mode as the root, to store each once."""
+    found: dict[SweepName, list[Group]] = {}
+    for group in groups:
+        if group and (position := _swept_position(group)) is not None:
+            (own,) = sweep_of([group]).passes
+            widest = max(ALONE_FROM, *(own.width(rows.dense) + 1 for rows in own.reads))
+            is_wide = own.output.modes and own.width(own.output.dense) >= widest
+            found.setdefault(SweepName(position, len(found) + 1 if is_wide else 0), []).append(group)
+    return found
+
+
+def _swept_position(group: Group) -> int | None:
+    """Which input `group` sweeps: if it only sums, reads rows, and has no other sparse operand."""
     root, source = group.root, group.source
     if source is None or not is_swept(source) or not is_product(root) or root.sparse or group.sliced is not None:
         return None

@@ -23,6 +23,7 @@ MOST_STEPS, STEP_SECONDS = 600, 2e-4  # candidates that are rated, and about the
 TUNING_STEPS = 1500
 SEARCH_SHARE = 0.25  # of the time of the expected calls, that the search may take
 DOMINANT = 0.25  # of a thread's entries, from which a slice is cut into pieces
+THREADED_FROM = 20_000  # entries; walks over fewer seldom get threads, so nothing is arranged for them
 PIECES_PER_THREAD = 64
 PARTIAL_BYTES = 64 << 20  # of partial results at most, or the size of the tensor if that is more
 IN_ORDER_FROM = 0.7  # of the first mode's rows that each tile reads, from which the processor sees them coming
@@ -64,6 +65,7 @@ def stored_tour(shape: tuple[int, ...], entries: int) -> Tour:
 class Search:
     def __init__(self, sweep: Sweep, census: Census, unit: VectorUnit, threads: int, room: float) -> None:
         """A tour may take `room` bytes."""
+        threads = threads if census.entries >= THREADED_FROM else 1
         self.sweep, self.census, self.threads, self.room = sweep, census, threads, room
         self.traffic = movement.Traffic(sweep, census, unit, host_caches(), threads)
         self.widths = [coordinate_bits(extent) for extent in census.shape]

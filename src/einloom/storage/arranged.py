@@ -27,7 +27,7 @@ from einloom.storage.levels import Compressed, Dense, Joint, index_type, level_s
 from einloom.storage.pattern import Pattern, compress, dense_root
 from einloom.storage.sorting import MOVE_SECONDS, take
 
-KEPT_LAYOUTS = 8  # for a pattern: one for each mode of the highest order that is arranged
+KEPT_LAYOUTS = 9  # for a pattern: one for each mode of the highest order that is arranged, and one for all
 BUILD_BYTES = 20  # for each entry, beside the layout, while it is built
 _DIGIT = 11  # bits of a coordinate that one table spreads over the key
 

@@ -9,7 +9,7 @@ import numpy as np
 from einloom.backends.cpu.blas import THREADED_FROM, blas_threads, matrix_product
 from einloom.backends.cpu.inverse import inverter
 from einloom.backends.cpu.merge import merge
-from einloom.backends.cpu.runner import KernelRunner
+from einloom.backends.cpu.runner import DenseRunner, KernelRunner
 from einloom.backends.cpu.spgemm.tensors import sparse_product
 from einloom.backends.cpu.walks import WalkRunner
 from einloom.graph.linalg import Inverse
@@ -19,13 +19,16 @@ from einloom.schedule.patterns import Merge
 from einloom.schedule.steps import Step
 from einloom.storage.stored import Stored
 
+LAPACK_THREADS_FROM = 1e8  # flops. Below that they gain little, and then spin beside the kernels that follow.
 _WAY_OUT = "work on slices, or distribute it over more machines"
 
 
 def bind(step: Step) -> Callable:
     node, operation = step.node, step.node.operation
     if step.kernel is not None:
-        return (WalkRunner if step.kernel.tour else KernelRunner)(node, step.kernel)
+        return (WalkRunner if step.kernel.tour else KernelRunner if step.kernel.order else DenseRunner)(
+            node, step.kernel
+        )
     if isinstance(operation, Inverse) and (invert := inverter(node)):
         return invert
     if isinstance(operation, Contract):
@@ -41,7 +44,7 @@ def bind(step: Step) -> Callable:
 def _call_opaque(node: Node, operation: Opaque, *operands: Tensor) -> Tensor:
     if not node.sparse and not operation.view:
         require_memory(node.spec.nbytes, f"the result of {operation}, {node.spec},", _WAY_OUT)
-    with blas_threads() if node.flops >= THREADED_FROM else nullcontext():
+    with blas_threads(node.flops < LAPACK_THREADS_FROM) if node.flops >= THREADED_FROM else nullcontext():
         return operation.run([o.checked() if isinstance(o, Stored) else o for o in operands], node.shape)
 
 

@@ -117,9 +117,9 @@ def _libraries() -> list[Any]:
 
 
 @contextmanager
-def blas_threads() -> Iterator[None]:
-    """Give BLAS einloom's number of threads, and its own back afterwards."""
-    wanted = get_num_threads()
+def blas_threads(single: bool = False) -> Iterator[None]:
+    """Give BLAS einloom's number of threads, or a `single` one, and its own back afterwards."""
+    wanted = 1 if single else get_num_threads()
     changed = [(library, own) for library in _libraries() if (own := library.get_num_threads()) != wanted]
     for library, _ in changed:
         library.set_num_threads(wanted)

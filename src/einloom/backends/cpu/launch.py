@@ -16,7 +16,7 @@ from einloom.backends.cpu.packing import COPY_RATE, packer
 from einloom.backends.cpu.panels import Form, panel_generator, suspended_bytes
 from einloom.machine.host import CACHE_LINE, get_num_threads
 from einloom.native.buffers import allocator, workspace
-from einloom.native.chunks import split_work
+from einloom.native.chunks import repays_sharing, split_work
 from einloom.native.compiler import CACHED_KERNELS
 from einloom.native.routine import FAILED, UNFINISHED, Routine
 from einloom.schedule.expressions import COORDINATE, POSITION, Index
@@ -82,7 +82,10 @@ def launch(
     padded, cleared = width != row, bool(kernel.tour and kernel.combine)  # by the first chunk that adds to it
     copy_size = size // (width or 1) * (row or 1)
     create = allocator(shape, dtype, None if cleared or padded else kernel.fill, always_aligned=width > 0)
-    split = split_work(kernel.seconds, 3 * size * dtype.itemsize / COPY_RATE if kernel.combine else None)
+    alone = kernel.tour and not repays_sharing(kernel.seconds, sum(array.nbytes for array in like))
+    split = split_work(
+        0 if alone else kernel.seconds, 3 * size * dtype.itemsize / COPY_RATE if kernel.combine else None
+    )
     copies, scratch_bytes = split.threads if kernel.combine else 1, split.threads * scratch_offsets(nest)[None]
     pitch = copy_size + -copy_size % CACHE_LINE + CACHE_LINE  # so that no two copies of the output share a cache line
     apart = allocator((copies - 1 + padded, pitch), dtype, None if cleared else kernel.fill, always_aligned=True)

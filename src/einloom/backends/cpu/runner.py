@@ -1,5 +1,7 @@
 """A kernel's step: from tensors to the arrays that it reads, and from the array that it writes to a tensor."""
 
+from typing import Any
+
 import numpy as np
 
 from einloom.backends.cpu.adaptive import AdaptiveLaunch
@@ -7,6 +9,7 @@ from einloom.backends.cpu.launch import Launch, Walked, launch
 from einloom.backends.cpu.levels import Checks
 from einloom.graph.nodes import Node, Tensor
 from einloom.machine.host import get_num_threads
+from einloom.native.builtin import describer
 from einloom.schedule.jobs import suits_panels
 from einloom.schedule.steps import Kernel
 from einloom.storage.pattern import Pattern
@@ -99,6 +102,24 @@ class KernelRunner:
         if not self._turn_back:
             return result
         return Turned(result, self._turn_back) if self._tail else result.transposed(self._turn_back)
+
+
+class DenseRunner(KernelRunner):
+    """For a kernel that walks nothing. A program of small tensors spends most of its time on the way to these."""
+
+    def __init__(self, node: Node, kernel: Kernel) -> None:
+        super().__init__(node, kernel)
+        self._described: dict[tuple, Any] = {}
+        self._describe, self._as_written = describer(), self.writes_its_result
+
+    def __call__(self, *arrays: Any, check_first: bool = False) -> Tensor:
+        key = get_num_threads(), self._describe(*arrays)
+        run: Any = self._described.get(key)
+        if run is None:
+            run = self.launch(list(arrays), None)
+            if key[1] and len(self._described) < CACHED_LAUNCHES:
+                self._described[key] = run
+        return run(arrays) if self._as_written else self.result(run(arrays), None)
 
 
 def _unless_identity(axes: tuple[int, ...]) -> tuple[int, ...] | None:

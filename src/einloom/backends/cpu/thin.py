@@ -13,7 +13,7 @@ from einloom.machine.host import CACHE_LINE
 from einloom.native.arrays import Array
 from einloom.native.buffers import allocator, workspace
 from einloom.native.builder import Code, Value, Variable
-from einloom.native.chunks import split_work
+from einloom.native.chunks import repays_sharing, split_work
 from einloom.native.compiler import host_target
 from einloom.native.routine import Chunk, generated
 
@@ -37,6 +37,7 @@ def thin_product(left: np.ndarray, right: np.ndarray, shape: tuple[int, ...], gr
     if dtype.kind != "f" or columns not in WIDTHS or not right.flags.c_contiguous:
         return None
     seconds = 2 * rows * inner * columns / FLOP_RATE + (left.nbytes + max(rows, inner) * columns * 8) / BYTE_RATE
+    seconds *= repays_sharing(seconds, left.nbytes + right.nbytes)
     create, like = allocator(shape, dtype, always_aligned=True), np.empty(0, dtype)
     if left.flags.c_contiguous and rows >= LEAST_LENGTH and right.nbytes <= SMALL_BYTES:
         job = _tall.job(split_work(seconds), like, like, like, rows, inner=inner, columns=columns)
