@@ -59,3 +59,19 @@ def test_inverses_match_numpy_whether_or_not_a_matrix_is_positive_definite(rows)
     np.testing.assert_allclose(inverse(matrices[0].T * 1j), np.linalg.inv(matrices[0].T * 1j), atol=1e-12)
     with pytest.raises(np.linalg.LinAlgError):
         inverse(np.zeros((rows, rows)))
+
+
+@pytest.mark.parametrize("width", [8, 37, 128])
+def test_a_thin_product_overwrites_only_an_intermediate_that_is_done_with(width):
+    rng = np.random.default_rng(0)
+    a, w = rng.random((3001, width)), rng.random((width, width))
+    before = a.copy()
+
+    def products(a, w):
+        dead, alive, viewed = np.exp(a), np.sqrt(a), np.log(a + 1)
+        view = viewed[::2]
+        return dead @ w, np.exp(a.T / 2).T @ w, alive @ w, alive, viewed @ w, view + 1, a @ w
+
+    for result, expected in zip(el.program(products)(a, w), products(a, w)):
+        np.testing.assert_allclose(result, expected)
+    assert np.array_equal(a, before)

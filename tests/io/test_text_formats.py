@@ -166,3 +166,22 @@ def test_bad_text_names_the_file_and_the_fault(load, suffix, text, message):
 def test_a_header_that_promises_too_much_is_refused(load, suffix, text):
     with pytest.raises(MemoryError, match=rf"x\{suffix}: .* entries that it declares"):
         load(suffix, text)
+
+
+def test_a_long_file_gives_pythons_values_and_the_line_of_a_fault(tmp_path):
+    rng = np.random.default_rng(0)
+    numbers = rng.normal(size=60_000) * 10.0 ** rng.integers(-30, 30, 60_000)
+    styles = ["%r", "%.6g", "%+.15E", "%.0f.", "%.25f", "%d", "%.3f"]
+    texts = [styles[n % 7] % number for n, number in enumerate(numbers.tolist())] + [
+        "-0",
+        ".5",
+        "1e400",
+        "9007199254740993",
+    ]
+    lines = [f" {n + 1}\t{n % 9 + 1}  {text} " + "\n" * (n % 100 == 0) for n, text in enumerate(texts[::-1])]
+    (path := tmp_path / "long.tns").write_text("\n".join(lines))
+    assert read(path).values.tobytes() == np.array(list(map(float, texts[::-1]))).tobytes()
+    for fault in ("7 7", "7 7 1 1", "7 7.5", "7 7 1e", "7 7 1.2.3", "7 7 -", "7 7 1,5", "7 7 1\x00"):
+        path.write_text("\n".join([*lines[:5000], fault, *lines[5000:]]))
+        with pytest.raises(ValueError, match="line 5051"):
+            read(path)

@@ -77,7 +77,7 @@ def _counts(row: Row, length: int, what: str) -> tuple[int, ...]:
 
 def _unrounded(listing: Listing, ndim: int, values: np.ndarray) -> np.ndarray:
     """Read the values again as integers if they are written so and float64 may have rounded them."""
-    if 2.0**53 <= np.abs(values).max(initial=0) <= 2.0**64:
+    if 2.0**53 <= max(values.max(initial=0), -values.min(initial=0)) <= 2.0**64:
         for dtype in (np.int64, np.uint64):
             with suppress(ValueError):
                 return listing.parse(ndim, np.dtype(dtype))[1]

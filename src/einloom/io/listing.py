@@ -12,6 +12,8 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from einloom.io.scanning import scan
+
 # Characters parsed in one call: enough to hide the call, and few enough to go over again in Python if it fails.
 BLOCK = 1 << 18
 GROWTH = 8  # the arrays of entries grow by one part in this many
@@ -62,18 +64,16 @@ class Listing:
             self._text.readline()
         # Grown in place, in the narrowest type so far, since a large file's entries should be in memory only once.
         coords, values, count = np.empty((0, ndim), np.int32), np.empty(0, dtype), 0
-        while lines := self._text.readlines(BLOCK):
-            block = _parse_block(lines, line, record)
-            line, start, count = line + len(lines), count, count + len(block)
-            self.ends_in_newline = lines[-1].endswith("\n")
-            if (
-                coords.itemsize < 8
-                and not -(2**31) < block["coords"].min(initial=0) <= block["coords"].max(initial=0) < 2**31
-            ):
-                coords = coords.astype(np.int64)
+        while text := self._text.read(BLOCK) + self._text.readline():
+            scanned = scan(text, ndim, dtype is not None) if len(text) >= BLOCK and values.dtype == float else None
+            new_coords, new_values = scanned or _parse_block(text.split("\n"), line, record)
+            line, start, count = line + text.count("\n"), count, count + len(new_coords)
+            self.ends_in_newline = text.endswith("\n")
+            if not -(2**31) < new_coords.min(initial=0) <= new_coords.max(initial=0) < 2**31:
+                coords = coords.astype(np.int64, copy=False)
             if count > len(values):
                 _resize(coords, values, count + count // GROWTH)
-            coords[start:count], values[start:count] = block["coords"], 1 if dtype is None else block["value"]
+            coords[start:count], values[start:count] = new_coords, new_values
         _resize(coords, values, count)
         return coords.T, values
 
@@ -110,13 +110,16 @@ def _rows(lines: Iterable[str], first_line: int) -> Iterator[Row]:
     return (Row(number, fields) for number, line in enumerate(lines, first_line) if (fields := _fields(line)))
 
 
-def _parse_block(lines: list[str], first_line: int, record: np.dtype) -> np.ndarray:
+def _parse_block(lines: list[str], first_line: int, record: np.dtype) -> tuple[np.ndarray, Any]:
+    block = None
     if any(map(_fields, lines)):
         with suppress(ValueError), warnings.catch_warnings():
             # Before 2.3, NumPy reads the integer "1.5" as 1 and only warns.
             warnings.filterwarnings("error", r"loadtxt\(\): Parsing an integer via a float")
-            return np.loadtxt(lines, record, comments=None, ndmin=1)
-    return np.array([_parse_row(row, record) for row in _rows(lines, first_line)], record)
+            block = np.loadtxt(lines, record, comments=None, ndmin=1)
+    if block is None:
+        block = np.array([_parse_row(row, record) for row in _rows(lines, first_line)], record)
+    return block["coords"], block["value"] if len(record.names or ()) > 1 else 1
 
 
 def _parse_row(row: Row, record: np.dtype) -> tuple[Any, ...]:

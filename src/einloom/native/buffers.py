@@ -18,6 +18,7 @@ ALIGNED_FROM = 1 << 16  # bytes. Aligning takes 1 µs, which a smaller array doe
 RETAINED = 1 << 26  # bytes of workspace that a thread keeps, since fresh pages cost more than a copy into them
 # Bytes. The system takes larger arrays back when they are freed, and must clear each page of them again for the next.
 RECYCLED_FROM, RECYCLED_IN_ALL = 1 << 20, 1 << 27
+SPARE_BYTES = 4096  # at the end of such a block, so that it can serve for a padded copy of its array
 
 _BYTE = np.dtype(np.uint8)
 _word_at = ctypes.c_size_t.from_address
@@ -32,27 +33,28 @@ class _Recycler(threading.local):
         self._unused = _references([np.empty(0)])[0]
         self.limit: float = RECYCLED_IN_ALL
 
-    def take(self, nbytes: int, check: Callable[[], None]) -> np.ndarray:
+    def take(self, nbytes: int, check: Callable[[], None], brief: bool) -> np.ndarray:
+        """A `brief` use ends before another block is asked for, so a larger one will do."""
         blocks = self._blocks
         free = [number for number, count in enumerate(_references(blocks)) if count == self._unused]
-        if fitting := [number for number in free if len(blocks[number]) == nbytes]:
-            blocks.append(blocks.pop(fitting[-1]))
+        if fitting := [n for n in reversed(free) if len(blocks[n]) == nbytes or (brief and len(blocks[n]) > nbytes)]:
+            blocks.append(blocks.pop(min(fitting, key=lambda number: len(blocks[number]))))
             return blocks[-1]
         released, dropped = 0, set[int]()
         for number in free:  # as many bytes as are about to be taken, so that keeping blocks never raises the peak
-            if released < nbytes:
+            if released < nbytes and self.limit < math.inf:
                 released, dropped = released + len(blocks[number]), dropped | {number}
         blocks[:] = [block for number, block in enumerate(blocks) if number not in dropped]
         check()
         new = np.empty(nbytes, _BYTE)
         if nbytes <= self.limit:
             blocks.append(new)
-            self.trim()
+            while sum(map(len, blocks)) > self.limit:
+                del blocks[0]
         return new
 
-    def trim(self) -> None:
-        while sum(map(len, self._blocks)) > self.limit:
-            del self._blocks[0]
+    def forget(self) -> None:
+        self._blocks.clear()
 
 
 def _references(blocks: list[np.ndarray]) -> list[int]:
@@ -70,7 +72,7 @@ def recycling_all() -> Iterator[None]:
         yield
     finally:
         _recycler.limit = before
-        _recycler.trim()
+        _recycler.forget()
 
 
 def address(array: np.ndarray) -> int:
@@ -78,7 +80,11 @@ def address(array: np.ndarray) -> int:
 
 
 def allocator(
-    shape: tuple[int, ...], dtype: np.dtype, fill: float | None = None, always_aligned: bool = False
+    shape: tuple[int, ...],
+    dtype: np.dtype,
+    fill: float | None = None,
+    always_aligned: bool = False,
+    brief: bool = False,
 ) -> Callable[[], np.ndarray]:
     nbytes, create = math.prod(shape) * dtype.itemsize, np.zeros if fill == 0 else np.empty
     if nbytes < ALIGNED_FROM and not always_aligned:
@@ -91,7 +97,7 @@ def allocator(
 
     def aligned() -> np.ndarray:
         if nbytes >= RECYCLED_FROM and fill != 0:  # fresh pages come cleared, and cost nothing until they are used
-            raw = _recycler.take(nbytes + CACHE_LINE, check)
+            raw = _recycler.take(nbytes + SPARE_BYTES * (not brief) + CACHE_LINE, check, brief)
         else:
             check()
             raw = create(nbytes + CACHE_LINE, _BYTE)

@@ -16,7 +16,7 @@ from einloom.schedule.indices import MemoryOrders
 from einloom.schedule.jobs import Tiling, job_of
 from einloom.schedule.leaves import stripe_vectors
 from einloom.schedule.loops import place, spilled_vectors, vector_lanes
-from einloom.schedule.nest import Nest, Style
+from einloom.schedule.nest import Nest, Prefetch, Style, statements_in
 from einloom.schedule.patterns import Patterns, keeps_layouts
 from einloom.schedule.pieces import Phase, phases
 from einloom.schedule.steps import Kernel, Packing
@@ -25,6 +25,7 @@ from einloom.schedule.steps import Kernel, Packing
 OPERATION = 0.1  # one instruction on a scalar or a vector
 FIBRE = 2.0  # starting a loop over a fibre
 SCATTER = 0.6  # adding a vector to an output that other slices add to as well
+FAR_LINE = 1.5  # a line of a row that is far enough away to be prefetched
 SORT = 8.0  # one mode of one entry, when building another layout
 EXPECTED_CALLS = 50  # over which a layout that is cached must repay its cost
 
@@ -80,6 +81,8 @@ def plan_walk(
     width = space.extents[target.indices[-1]] if scatters else 0
     packings, pitch = _packings(formula, None), _pitch(width, target.dtype) if scatters else 0
     nest = place(formula, unit, [*(packing.pitch for packing in packings), pitch], Style())
+    far = {statement.access for statement in statements_in(nest.body) if isinstance(statement, Prefetch)}
+    far_lines = sum(_points(access, formula, CACHE_LINE // access.dtype.itemsize) for access in far)
     shared = formula.reduce and not (whole and root in target.indices)
     return Kernel(
         nest=nest,
@@ -92,7 +95,7 @@ def plan_walk(
         output_depth=0,
         fill=identity(formula.reduce, target.dtype) if formula.reduce else None,
         combine=formula.reduce if shared else None,
-        seconds=_nanoseconds(formula, unit) * 1e-9,
+        seconds=(_nanoseconds(formula, unit) + FAR_LINE * far_lines) * 1e-9,
         flops=_flops(formula),
         members=members,
         reads=(*(operand.node for operand in formula.operands if operand.node), source),

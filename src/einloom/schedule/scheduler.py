@@ -63,8 +63,14 @@ def schedule(
         )
     outputs = tuple(numbers[output] for output in graph.outputs)
     last_read = {read: number for number, step in enumerate(steps) for read in step.inputs if read not in outputs}
+    viewed = {
+        read for step in steps if isinstance(step.node.operation, Opaque) and not step.kernel for read in step.inputs
+    }
+    owned = {number for number, step in enumerate(steps) if step.kernel or step.product} - viewed
     for number, step in enumerate(steps):
-        steps[number] = replace(step, releases=tuple({read for read in step.inputs if last_read.get(read) == number}))
+        releases = {read for read in step.inputs if last_read.get(read) == number}
+        spare = tuple(read in releases & owned and step.inputs.count(read) == 1 for read in step.inputs)
+        steps[number] = replace(step, releases=tuple(releases), spare=spare)
     sweeps = {name: sweep_of(own) for name, own in swept.items()}
     return Schedule(tuple(steps), outputs, _peak_bytes(steps, outputs), sweeps)
 

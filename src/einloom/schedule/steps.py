@@ -60,6 +60,7 @@ class Step:
     kernel: Kernel | None  # with neither this nor the next, the node's operation says it all
     product: Product | None = None  # for BLAS
     releases: tuple[int, ...] = ()  # results that no later step reads
+    spare: tuple[bool, ...] = ()  # for each input, whether it is one of those and nothing else shares its memory
     work_bytes: int = 0  # while it runs, beside its inputs and its result
     kept_bytes: int = 0  # further layouts of sparse inputs, which stay
 

@@ -59,7 +59,7 @@ def unfused(nodes: Iterable[Node]) -> list[Node]:
 
 
 def sweeps_in(groups: Iterable[Group | None]) -> dict[SweepName, list[Group]]:
-    """A walk that builds very wide rows is a sweep of its own: it must have its mode as the root, to store each once."""
+    """A walk that builds very wide rows is a sweep of its own: with its mode as the root, it stores each once."""
     found: dict[SweepName, list[Group]] = {}
     for group in groups:
         if group and (position := _swept_position(group)) is not None:

@@ -172,7 +172,7 @@ class Search:
         if as_stored:  # where the largest slice keeps one thread busy
             seconds *= max(1, self.threads * largest / entries, 1 + (self.threads > 1) * largest / entries)
         else:
-            seconds += SORT * 1e-9 * len(order) * entries / EXPECTED_CALLS / 4
+            seconds += SORT * 1e-9 * len(order) * entries / EXPECTED_CALLS
             nbytes += layout_bytes(arrangement, nodes, shape, self.sweep.value_bytes) + BUILD_BYTES * entries
         prefetched = frozenset(
             mode

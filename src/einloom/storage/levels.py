@@ -39,9 +39,6 @@ class Dense(NamedTuple):
         pointers = np.arange(parents + 1, dtype=index_type(parents * self.extent)) * self.extent
         return Compressed(pointers, np.tile(np.arange(self.extent, dtype=index_type(self.extent)), parents))
 
-    def first_child(self, parents: np.ndarray) -> np.ndarray:
-        return parents.astype(np.int64) * self.extent
-
 
 class Compressed(NamedTuple):
     """The fibre of parent p is positions pointers[p] to pointers[p + 1], with increasing coordinates."""
@@ -63,9 +60,6 @@ class Compressed(NamedTuple):
 
     def compressed(self, parents: int) -> "Compressed":
         return self
-
-    def first_child(self, parents: np.ndarray) -> np.ndarray:
-        return self.pointers[parents]
 
 
 class Joint(NamedTuple):

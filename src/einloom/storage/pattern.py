@@ -8,7 +8,7 @@ import numpy as np
 from einloom.machine.memory import require_memory
 from einloom.storage.keys import run_starts
 from einloom.storage.levels import Compressed, Dense, Level, index_type, level_sizes, root_level
-from einloom.storage.sorting import lexical_order, take, transpose
+from einloom.storage.sorting import lexical_order, repeat, take, transpose
 
 # Coordinates per entry. Up to here a Dense root costs about as much as the entries do, and saves a look-up per row.
 DENSE_ROOT_RATIO = 4
@@ -56,12 +56,12 @@ class Pattern:
     def column(self, mode: int) -> np.ndarray:
         """Each entry's coordinate in `mode`. Do not write to it."""
         coordinates = self.levels[mode].compressed(self.sizes[mode]).coordinates
-        if mode == len(self.shape) - 1:
-            return coordinates
-        bounds = np.arange(len(coordinates) + 1)
-        for level in self.levels[mode + 1 :]:
-            bounds = level.first_child(bounds)
-        return np.repeat(coordinates, np.diff(bounds))
+        for level, size in zip(self.levels[mode + 1 :], self.sizes[mode + 2 :]):
+            if isinstance(level, Dense):
+                coordinates = coordinates.repeat(level.extent)
+            else:
+                coordinates = repeat(coordinates, level.pointers, size)
+        return coordinates
 
     def columns(self) -> list[np.ndarray]:
         return [self.column(mode) for mode in range(len(self.shape))]

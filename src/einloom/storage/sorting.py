@@ -7,12 +7,13 @@ import numpy as np
 from einloom.native.arrays import Array, as_bits
 from einloom.native.builder import Code, Value
 from einloom.native.chunks import WHOLE, Split, split_work
-from einloom.native.routine import Chunk, generated
+from einloom.native.routine import FAILED, Chunk, generated
 from einloom.storage.keys import linear_keys, stable_order
 from einloom.storage.levels import index_type
 
 MOVE_SECONDS = 1e-9  # of one entry to or from a random place, on an AMD Zen 5
 COUNTERS_PER_ENTRY = 4  # at most, over all threads; beyond that, sorting by comparison takes less time and memory
+_OVERRUN = 16  # entries that are stored at once
 
 
 def take(values: np.ndarray, positions: np.ndarray) -> np.ndarray:
@@ -20,6 +21,14 @@ def take(values: np.ndarray, positions: np.ndarray) -> np.ndarray:
     taken = np.empty(len(positions), values.dtype)
     _take(split_work(len(positions) * MOVE_SECONDS), as_bits(values), positions, as_bits(taken))
     return taken
+
+
+def repeat(values: np.ndarray, pointers: np.ndarray, size: int) -> np.ndarray:
+    """Each value at the positions from its pointer to the next. The pointers rise from 0 to `size`."""
+    repeated = np.empty(size + _OVERRUN, values.dtype)
+    if _repeat(WHOLE, values, pointers, repeated):
+        raise ValueError("a pointer lies outside the entries")
+    return repeated[:size]
 
 
 def transpose(pointers: np.ndarray, columns: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -59,6 +68,16 @@ def slice_sizes(column: np.ndarray, extent: int) -> np.ndarray:
 def _take(code: Code, chunk: Chunk, values: Array, positions: Array, taken: Array) -> None:
     with code.loop(*chunk.evenly(positions.length)) as entry:
         taken[entry] = values[positions.index(entry)]
+
+
+@generated
+def _repeat(code: Code, _: Chunk, values: Array, pointers: Array, repeated: Array) -> None:
+    """A short run is one store, whose surplus the next run overwrites."""
+    with code.loop(0, values.length) as parent:
+        start, stop = pointers.index(parent), pointers.index(parent + 1)
+        code.return_if((start < 0) | (start.greatest(stop) > repeated.length - _OVERRUN), FAILED)
+        with code.loop(start, stop.greatest(start + 1), _OVERRUN) as position:
+            repeated.store(position, values[parent], _OVERRUN, _OVERRUN)
 
 
 @generated

@@ -32,7 +32,7 @@ def bind(step: Step) -> Callable:
     if isinstance(operation, Inverse) and (invert := inverter(node)):
         return invert
     if isinstance(operation, Contract):
-        return matrix_product(node, step.product) if step.product else sparse_product(node)
+        return matrix_product(node, step.product, step.spare) if step.product else sparse_product(node)
     if isinstance(operation, Map):
         return partial(_call_ufunc, node, operation)
     if isinstance(operation, Merge):

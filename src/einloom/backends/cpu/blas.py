@@ -1,7 +1,7 @@
 """Dense products, as batched matrix products."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -21,7 +21,8 @@ CACHED_WAYS = 16  # for one product: one for each memory layout of its operands
 PANEL_ROWS = 24, 64  # the least and the most; such panels ran 1.2 to 2.4 times as fast as the whole on an AMD Zen 5
 
 
-def matrix_product(node: Node, product: Product) -> Callable[..., np.ndarray]:
+def matrix_product(node: Node, product: Product, spare: Sequence[bool]) -> Callable[..., np.ndarray]:
+    """The result may take the place of an operand that is `spare`."""
     assert isinstance(node.operation, Contract)
     dtype, threaded, first = node.operation.accumulator, node.flops >= THREADED_FROM, product.first
     as_left = _as_matrices(node, node.inputs[first], product.loops, product.rows, product.inner)
@@ -48,7 +49,9 @@ def matrix_product(node: Node, product: Product) -> Callable[..., np.ndarray]:
         matrices, like = (as_left(ordered[0]), as_right(ordered[1])), as_result(np.empty(shape, dtype))
         if not like.flags.c_contiguous or any(address(m) != address(o) for m, o in zip(matrices, ordered)):
             return None
-        if (multiply := thin_product(*matrices, shape, gram)) is None or (not first and turn_back == node.output):
+        if (multiply := thin_product(*matrices, shape, gram, spare[first])) is None or (
+            not first and turn_back == node.output
+        ):
             return multiply
         return lambda *given: multiply(given[first], given[1 - first]).transpose(turn_back)
 

@@ -88,7 +88,7 @@ def launch(
     )
     copies, scratch_bytes = split.threads if kernel.combine else 1, split.threads * scratch_offsets(nest)[None]
     pitch = copy_size + -copy_size % CACHE_LINE + CACHE_LINE  # so that no two copies of the output share a cache line
-    apart = allocator((copies - 1 + padded, pitch), dtype, None if cleared else kernel.fill, always_aligned=True)
+    apart = allocator((copies - 1 + padded, pitch), dtype, None if cleared else kernel.fill, True, brief=True)
     add_up = None
     if copies > 1 or padded:
         add_up = combiner(kernel.combine or "add", dtype, size, copies - 1, pitch, kernel.padding)
@@ -122,7 +122,7 @@ def launch(
             arrays[position] = pack(arrays[position])
         arrays += (workspace("suspended", (suspended,), _BYTE), *tables[1:]) if suspended else tables
         scratch = workspace("scratch", (scratch_bytes,), _BYTE) if scratch_bytes else _NOTHING
-        further, output = apart() if add_up else _NOTHING, create() if output is None else output
+        output, further = create() if output is None else output, apart() if add_up else _NOTHING
         first, further = (further[0], further[1:]) if padded else (output, further)
         if (status := job(further, scratch, first, *arrays)) >= FAILED:
             return None

@@ -11,7 +11,7 @@ import numpy as np
 from einloom.backends.cpu.copies import combiner
 from einloom.machine.host import CACHE_LINE
 from einloom.native.arrays import Array
-from einloom.native.buffers import allocator, workspace
+from einloom.native.buffers import ALIGNED_FROM, allocator, workspace
 from einloom.native.builder import Code, Value, Variable
 from einloom.native.chunks import repays_sharing, split_work
 from einloom.native.compiler import host_target
@@ -28,10 +28,13 @@ FLOP_RATE, BYTE_RATE = 80e9, 30e9  # for deciding on threads
 Multiply = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
-def thin_product(left: np.ndarray, right: np.ndarray, shape: tuple[int, ...], gram: bool) -> Multiply | None:
+def thin_product(
+    left: np.ndarray, right: np.ndarray, shape: tuple[int, ...], gram: bool, spare: bool
+) -> Multiply | None:
     """For matrices that lie in memory like these: what gives their product, in C order and of this `shape`.
 
-    None if BLAS should do it. With `gram`, the left one is the transpose of the right one.
+    None if BLAS should do it. With `gram`, the left one is the transpose of the right one. If it is `spare`, the
+    product may be written over it.
     """
     (rows, inner), columns, dtype = left.shape, right.shape[1], right.dtype
     if dtype.kind != "f" or columns not in WIDTHS or not right.flags.c_contiguous:
@@ -40,10 +43,11 @@ def thin_product(left: np.ndarray, right: np.ndarray, shape: tuple[int, ...], gr
     seconds *= repays_sharing(seconds, left.nbytes + right.nbytes)
     create, like = allocator(shape, dtype, always_aligned=True), np.empty(0, dtype)
     if left.flags.c_contiguous and rows >= LEAST_LENGTH and right.nbytes <= SMALL_BYTES:
-        job = _tall.job(split_work(seconds), like, like, like, rows, inner=inner, columns=columns)
+        over = spare and inner == columns and left.nbytes >= ALIGNED_FROM
+        job = _tall.job(split_work(seconds), like, like, like, rows, inner=inner, columns=columns, over=over)
 
         def tall(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-            job(left, right, result := create())
+            job(left, right, result := left.ravel("K").reshape(shape) if over else create())
             return result
 
         return tall
@@ -75,14 +79,10 @@ class _Tiles:
         vectors = -(-columns // self.lanes)
         self.vectors = -(-vectors // -(-vectors // (unit.registers // 8)))
         self.height = min((unit.registers - 2 - self.vectors) // self.vectors, 8)
+        self.width = self.vectors * self.lanes
 
-    def cover(self, first: Value | int, last: Value | int, tile: Callable[[Value, int, Value, int], None]) -> None:
-        """Call `tile(row, height, column, width)` over the rows from `first` to `last`."""
-        for row, height in self._steps(first, last, self.height):
-            for column, width in self._steps(0, self.columns, self.vectors * self.lanes):
-                tile(row, height, column, width)
-
-    def _steps(self, start: Value | int, stop: Value | int, step: int) -> Iterator[tuple[Value, int]]:
+    def steps(self, start: Value | int, stop: Value | int, step: int) -> Iterator[tuple[Value, int]]:
+        """Inside loops over a range, where each step starts and how long it is."""
         rest = stop - (stop - start) % step
         with self.code.loop(start, rest, step) as at:
             yield at, step
@@ -128,18 +128,31 @@ def _fetch_next(ahead: Variable, stop: Value, *arrays: Array) -> None:
 
 @generated
 def _tall(
-    code: Code, chunk: Chunk, left: Array, right: Array, result: Array, rows: Value, inner: int, columns: int
+    code: Code,
+    chunk: Chunk,
+    left: Array,
+    right: Array,
+    result: Array,
+    rows: Value,
+    inner: int,
+    columns: int,
+    over: bool,
 ) -> None:
+    """If the result is written `over` the left side, rows that several tiles read are set aside first."""
     tiles = _Tiles(code, result.dtype, columns)
     first, last = chunk.evenly((rows + tiles.height - 1) // tiles.height)
     ahead = code.variable(first * tiles.height * inner)
-
-    def tile(row: Value, height: int, column: Value, width: int) -> None:
-        arrays = left.from_(row * inner), (inner, 1), right.from_(column), result.from_(row * columns + column)
-        fetch = partial(_fetch_next, ahead, (row + 3 * tiles.height) * inner, left, *[result] * (inner == columns))
-        tiles.multiply(*arrays, (height, inner, width), False, fetch)
-
-    tiles.cover(first * tiles.height, (last * tiles.height).least(rows), tile)
+    aside = Array.on_stack(code, tiles.height * inner, left.dtype) if over and columns > tiles.width else None
+    for row, height in tiles.steps(first * tiles.height, (last * tiles.height).least(rows), tiles.height):
+        own = left.from_(row * inner)
+        if aside:
+            for at, active in tiles.steps(0, height * inner, tiles.lanes):
+                aside.store(at, own.load(at, tiles.lanes, active), tiles.lanes, active)
+        fetched = [left, result] if inner == columns and not over else [left]
+        fetch = partial(_fetch_next, ahead, (row + 3 * tiles.height) * inner, *fetched)
+        for column, width in tiles.steps(0, columns, tiles.width):
+            arrays = aside or own, (inner, 1), right.from_(column), result.from_(row * columns + column)
+            tiles.multiply(*arrays, (height, inner, width), False, fetch)
 
 
 @generated
@@ -166,19 +179,14 @@ def _deep(
         own.clear(rows * columns)
     block = max(BLOCK_BYTES // ((columns + rows * (not gram)) * result.dtype.itemsize), LEAST_BLOCK)
     first, last = chunk.evenly(inner)
-    halved = gram and columns > tiles.vectors * tiles.lanes
+    halved = gram and columns > tiles.width
     with code.loop(first, last, block) as start:
-        ahead = code.variable((start + block) * rows)
-
-        def tile(row: Value, height: int, column: Value, width: int) -> None:
-            arrays = left.from_(start * rows + row), (1, rows), right.from_(start * columns + column)
-            size, fetch = (
-                (height, (last - start).least(block), width),
-                partial(_fetch_next, ahead, (start + 2 * block) * rows, left),
-            )
-            with code.if_(column + width > (row if halved else 0)):
-                tiles.multiply(*arrays, own.from_(row * columns + column), size, True, fetch)
-
-        tiles.cover(0, rows, tile)
+        fetch = partial(_fetch_next, code.variable((start + block) * rows), (start + 2 * block) * rows, left)
+        for row, height in tiles.steps(0, rows, tiles.height):
+            for column, width in tiles.steps(0, columns, tiles.width):
+                arrays = left.from_(start * rows + row), (1, rows), right.from_(start * columns + column)
+                size = height, (last - start).least(block), width
+                with code.if_(column + width > (row if halved else 0)):
+                    tiles.multiply(*arrays, own.from_(row * columns + column), size, True, fetch)
     with code.loop(0, rows * halved) as row, code.loop(0, row) as column:
         own[row * columns + column] = own[column * columns + row]
