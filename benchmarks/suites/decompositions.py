@@ -23,7 +23,7 @@ PROGRAMS = ("alto", "splatt")
 RUN_SECONDS, LEAST_ITERATIONS, MOST_ITERATIONS = 0.15, 3, 1000  # of einloom's iterations in one turn
 SMALL_ROUNDS = 3  # a large tensor has one, since each turn of a program reads and sorts it again
 FILE_ITERATIONS, FILE_RANKS = 10, (16,)
-TOUR_RANKS, TOUR_SECONDS = (8, 32), (5, 40)  # to search for, on a small and a large tensor
+TOUR_RANKS, TOUR_SECONDS = (8, 32), (4, 20)  # to search for, on a small and a large tensor
 TUCKER_RANK = 8
 
 

@@ -201,3 +201,8 @@ def test_mistakes_are_named(tensor, options, message):
 def test_factors_that_cannot_fit_in_memory_are_refused():
     with pytest.raises(MemoryError, match="model of rank 8"):
         el.cp(el.SparseTensor([[0], [0], [0]], [1.0], (2**40, 2, 2)), 8)
+
+
+def test_a_fit_that_starts_near_zero_is_not_taken_for_converged():
+    model = el.cp(scattered((30_000, 20_000, 3_000), 200_000), 4)
+    assert model.history[1] - model.history[0] < 1e-5 and model.fit > 10 * model.history[1]

@@ -129,7 +129,7 @@ def test_a_memory_limit_leaves_out_the_layout_and_the_partial_results():
     assert plan.peak_bytes <= 150_000 and "as stored" in str(plan) and not partials(plan)
     for result, expected in zip(limited(x, factors), mttkrps(by_numpy, x.to_dense(), factors)):
         np.testing.assert_allclose(result, expected)
-    assert all(layout.source is None for layout in x._data.pattern.arranged.values())
+    assert all(not layout.bits for layout in x._data.pattern.arranged.values())
 
 
 def test_scattered_entries_are_linearised():
@@ -161,6 +161,18 @@ def test_bits_do_not_depend_on_what_ran_before():
         el.einsum(y, [0, 1, 2, 3], *others(factors, mode, lambda _: 4), [mode, 4])
     for _ in range(3):
         assert [own.tobytes() for own in sweep(y, factors)] == [own.tobytes() for own in first]
+
+
+@pytest.mark.parametrize("kept_below", [0, 10**9])
+def test_new_values_use_the_same_layout(kept_below, monkeypatch):
+    monkeypatch.setattr("einloom.storage.arranged.SOURCE_KEPT_BELOW", kept_below)
+    x, factors = long_fibres()
+    for power in (1, 2, 3):
+        y = x.with_values(x.values**power)
+        terms = [0, 1, 2, 3], *others(factors, 1, lambda _: 4), [1, 4]
+        np.testing.assert_allclose(el.einsum(y, *terms), by_numpy(y.to_dense(), *terms))
+    (layout,) = x._data.pattern.arranged.values()
+    assert layout.bits
 
 
 def test_tune_measures_once_and_its_choice_is_kept():

@@ -226,6 +226,20 @@ def check_every_rank_raises_the_same_error():
     assert float(x.sum()) == 64
 
 
+def check_each_rank_arranges_its_own_block_for_a_sweep():
+    rng = np.random.default_rng(0)
+    shape, entries = (60, 200, 90), 60_000
+    coords = [(extent * rng.random(entries) ** power).astype(int) for extent, power in zip(shape, (12, 1, 2))]
+    x, factors = el.SparseTensor(coords, rng.random(entries), shape), [rng.random((n, 8)) for n in shape]
+
+    def sweep(x, a, b, c):
+        a = np.einsum("ijk,jr,kr->ir", x, b, c, optimize=True)
+        b = np.einsum("ijk,ir,kr->jr", x, a, c, optimize=True)
+        return np.einsum("ijk,ir,jr->kr", x, a, b, optimize=True)
+
+    np.testing.assert_allclose(el.gather(el.program(sweep)(el.distribute(x), *factors)), sweep(x.to_dense(), *factors))
+
+
 if __name__ == "__main__":
     for name, check in list(globals().items()):
         if name.startswith("check_"):

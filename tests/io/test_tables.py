@@ -34,6 +34,7 @@ def read(tmp_path):
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.rstrip(),
+        CLEAN.replace(",10,", ",10.0,").replace("7,2,-", "7,2.00,-").replace("a, g", "a,\xa0g"),
         "Ratings, by user\n\n" + CLEAN + ",,,\n\n",
         CLEAN.replace("user,item", " User , ITEM").replace("\nbø", "\n\n  \n bø "),
         "user;item;month;rating\nann;tea, green;10;4,5\nbø;007;2;1.200\nann;7;2;-0,25\n",

@@ -123,9 +123,10 @@ def starting_factors(
     if not isinstance(init, str):
         return [np.abs(factor) if nonnegative else factor for factor in init]
     factors = [rng.random((extent, rank)).astype(data.dtype, copy=False) for extent in data.shape]
+    length = (math.sqrt(squares) / rank) ** (1 / data.ndim)
     for mode, factor in enumerate(factors):
         if init == "svd":  # columns beyond the mode's extent stay random
             vectors = leading_vectors(data, mode, min(rank, len(factor)), rng)
             factor[:, : vectors.shape[1]] = np.abs(vectors) if nonnegative else vectors
-        factor *= (math.sqrt(squares) / rank) ** (1 / data.ndim) / np.sqrt(np.einsum("ir,ir->r", factor, factor))
+        factors[mode] = einsum("ir,r->ir", factor, length / np.sqrt(np.einsum("ir,ir->r", factor, factor)))
     return factors

@@ -19,6 +19,8 @@ from einloom.io import models
 from einloom.io.naming import reading
 from einloom.native.buffers import recycling_all
 
+SMALL_FIT = 0.01  # below it the tolerance shrinks too: fits of very sparse tensors start near 0, and grow by factors
+
 Kind = TypeVar("Kind", bound=Model)
 State = list[np.ndarray]  # all that the next sweep needs
 
@@ -150,7 +152,7 @@ class _Fitting(Generic[Kind]):
         return Run(restart, state, history := [*history, fit], self._stopped(history))
 
     def _stopped(self, history: list[float]) -> str:
-        if len(history) > 1 and abs(history[-1] - history[-2]) < self.loop.tol:
+        if len(history) > 1 and abs(history[-1] - history[-2]) < self.loop.tol * min(abs(history[-1]) / SMALL_FIT, 1):
             return "converged"
         return "max_iter" if len(history) >= self.loop.max_iter else "running"
 

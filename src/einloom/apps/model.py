@@ -137,7 +137,7 @@ class Model(ABC):
 
     def _viewed(self, kind: str, components: list[Component], figures: dict[str, str]) -> ModelView:
         names = [f" {name}" for name in self.labels.modes] if self.labels else [""] * len(self.factors)
-        title = f"{kind[0].upper()}{kind[1:]} of {' x '.join(f'{n:,}{name}' for n, name in zip(self.shape, names))}"
+        title = f"{kind[0].upper()}{kind[1:]}: {' x '.join(f'{n:,}{name}' for n, name in zip(self.shape, names))}"
         own = {"fit": f"{self.fit:.6f}", **figures, "iterations": f"{self.iterations} ({self.stopped})"}
         return ModelView(title, own, self.history, components)
 

@@ -1,6 +1,7 @@
 """The `einloom` command."""
 
 import sys
+from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated
 
@@ -162,6 +163,8 @@ def _listing(tensor: el.SparseTensor, most: int = 20) -> str:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # labels may be in any script
     try:
         app()
     except (ValueError, TypeError, MemoryError, OSError, ImportError, RuntimeError) as error:

@@ -17,7 +17,7 @@ from einloom.machine.host import get_num_threads
 DELIMITERS = ",;\t|"
 HEADER_WITHIN = 100  # rows from the top, above which there may be titles
 _DUPLICATES = {"sum": "sum(v ORDER BY n)", "mean": "avg(v ORDER BY n)", "max": "max(v)", "last": "arg_max(v, n)"}
-_BLANK = "' \t\r\n\xa0'"
+_BLANK = "' \t\r\n'"
 
 
 class _Source(NamedTuple):
@@ -156,11 +156,14 @@ def _load(database: Any, source: _Source, modes: list[str], value: str | None) -
     aliases = {f"m{mode}": name for mode, name in enumerate(modes)} | ({} if value is None else {"text": value})
     positions = [_position(name, source.names) for name in aliases.values()]
 
-    def trimmed(position: int) -> str:
-        return f"nullif(trim(#{position + 1}::VARCHAR, {_BLANK}), '')"
+    def cleaned(position: int) -> str:
+        """Labels that look alike are alike. Most need nothing, which is quicker to find out."""
+        own = f"#{position + 1}::VARCHAR"
+        clean = f"nullif(trim(replace(nfc_normalize({own}), chr(160), ' '), {_BLANK}), '')"
+        return f"CASE WHEN regexp_full_match({own}, '[!-~]([ -~]*[!-~])?') THEN {own} ELSE {clean} END"
 
-    picked = ", ".join(f"{trimmed(position)} AS {alias}" for alias, position in zip(aliases, positions))
-    filled = f"coalesce({', '.join(map(trimmed, dict.fromkeys([*positions, *range(len(source.names))])))}) IS NOT NULL"
+    picked = ", ".join(f"{cleaned(position)} AS {alias}" for alias, position in zip(aliases, positions))
+    filled = " OR ".join(f"#{position + 1} IS NOT NULL" for position in range(len(source.names)))
     rows = f"SELECT row_number() OVER () AS n, {picked} FROM {source.query} WHERE {filled}"
     database.execute(f"CREATE TABLE entries AS {rows}", source.parameters)
     if not database.execute("SELECT count(*) FROM entries").fetchone()[0]:
@@ -216,14 +219,16 @@ def _tensor(database: Any, modes: list[str], number: str, combined: str) -> Spar
     labels, aliases = {}, [f"m{mode}" for mode in range(len(modes))]
     for name, alias in zip(modes, aliases):
         database.execute(f"CREATE TABLE {alias}_seen AS SELECT DISTINCT {alias} FROM entries")
-        tests = f"try_cast({alias} AS BIGINT)::VARCHAR = {alias}", f"isfinite(try_cast({alias} AS DOUBLE))"
+        bare = rf"regexp_replace({alias}, '\.0+$', '')"  # as a column of floating-point numbers prints whole ones
+        tests = f"try_cast({bare} AS BIGINT)::VARCHAR = {bare}", f"isfinite(try_cast({alias} AS DOUBLE))"
         checks = ", ".join(f"bool_and(coalesce({test}, false))" for test in tests)
         integers, numbers = database.execute(f"SELECT {checks} FROM {alias}_seen").fetchone()
-        label = f"{alias}::BIGINT" if integers else alias
+        label = f"{bare}::BIGINT" if integers else alias
         order = f"{alias}::DOUBLE, " * numbers + label
-        numbered = f"{alias}, {label} AS label, row_number() OVER (ORDER BY {order}) - 1 AS {alias}_at"
+        numbered = f"{alias}, {label} AS label, dense_rank() OVER (ORDER BY {order}) - 1 AS {alias}_at"
         database.execute(f"CREATE TABLE {alias}_labels AS SELECT {numbered} FROM {alias}_seen")
-        labels[name] = database.execute(f"SELECT label FROM {alias}_labels ORDER BY {alias}_at").fetchnumpy()["label"]
+        listed = database.execute(f"SELECT DISTINCT label, {alias}_at FROM {alias}_labels ORDER BY 2")
+        labels[name] = listed.fetchnumpy()["label"]
     joins, places = " ".join(f"JOIN {a}_labels USING ({a})" for a in aliases), ", ".join(f"{a}_at" for a in aliases)
     query = f"SELECT {places}, {combined} FROM (SELECT {places}, n, {number} AS v FROM entries {joins}) GROUP BY ALL"
     *coords, values = database.execute(query).fetchnumpy().values()

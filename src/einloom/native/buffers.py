@@ -18,7 +18,7 @@ ALIGNED_FROM = 1 << 16  # bytes. Aligning takes 1 µs, which a smaller array doe
 RETAINED = 1 << 26  # bytes of workspace that a thread keeps, since fresh pages cost more than a copy into them
 # Bytes. The system takes larger arrays back when they are freed, and must clear each page of them again for the next.
 RECYCLED_FROM, RECYCLED_IN_ALL = 1 << 20, 1 << 27
-SPARE_BYTES = 4096  # at the end of such a block, so that it can serve for a padded copy of its array
+RECYCLED_STEP = 1 << 16  # bytes to which those are rounded up, so that arrays of about one size share blocks
 
 _BYTE = np.dtype(np.uint8)
 _word_at = ctypes.c_size_t.from_address
@@ -97,7 +97,7 @@ def allocator(
 
     def aligned() -> np.ndarray:
         if nbytes >= RECYCLED_FROM and fill != 0:  # fresh pages come cleared, and cost nothing until they are used
-            raw = _recycler.take(nbytes + SPARE_BYTES * (not brief) + CACHE_LINE, check, brief)
+            raw = _recycler.take((nbytes + CACHE_LINE) // RECYCLED_STEP * RECYCLED_STEP + RECYCLED_STEP, check, brief)
         else:
             check()
             raw = create(nbytes + CACHE_LINE, _BYTE)

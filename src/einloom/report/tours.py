@@ -16,10 +16,12 @@ def describe_tour(choice: Choice, known: bool) -> Iterator[str]:
     if bits:
         runs = [(mode, len(list(run))) for mode, run in groupby(bits)]
         yield f"key bits, by mode: {' '.join(str(mode) + f'x{count}' * (count > 1) for mode, count in runs)}"
+    if choice.candidates == 1:
+        yield "why: it is too little work to repay another layout, or there is no room for one"
+        return
     fibres = f"about {nodes[-1] / nodes[-2]:.3g} entries in a fibre; " if len(nodes) > 1 else ""
     time = f"modelled {format_seconds(choice.seconds)}"
     if choice.default_seconds is not None:
         time = f"measured {format_seconds(choice.seconds)}, against {format_seconds(choice.default_seconds)} by default"
-    yield f"why: {fibres}{time}, the best of {choice.candidates} candidates" + ", if entries fall uniformly" * (
-        not known
-    )
+    guessed = ", if entries fall uniformly" * (not known)
+    yield f"why: {fibres}{time}, the best of {choice.candidates} candidates{guessed}"

@@ -24,6 +24,7 @@ from einloom.storage.census import Census
 from einloom.storage.pattern import Pattern
 
 KEPT_EXECUTORS, KEPT_CHOICES = 16, 64  # for a plan, and for a pattern
+SEARCHED_FROM = 100e-6  # seconds as stored; the expected calls of a briefer sweep would not repay a census and a search
 
 
 class Tours:
@@ -32,6 +33,8 @@ class Tours:
     def __init__(self, plan: Plan, lean: Schedule) -> None:
         self.sweeps, self.threads = lean.sweeps, plan.setting.threads
         self.room = (plan.room - plan.peak_bytes) / max(len(lean.sweeps), 1)
+        seconds = sum(step.kernel.seconds for step in lean.steps if step.kernel and step.kernel.tour)
+        self._brief: dict[SweepName, Choice] | None = {} if seconds < SEARCHED_FROM else None
         inputs = (step.node for step in lean.steps)
         self._specs = {n.operation.position: n.spec for n in inputs if isinstance(n.operation, Input)}
 
@@ -45,6 +48,8 @@ class Tours:
         known, sweep = pattern.tours if pattern else {}, self.sweeps[name]
         if (tuned := known.get((sweep, self.threads))) and tuned.nbytes <= self.room:
             return tuned
+        if self._brief is not None:
+            return self._brief.get(name) or self._brief.setdefault(name, self.search(name, None).as_stored())
         if (choice := known.get(key := (sweep, self.threads, self.room))) is None:
             if len(known) >= KEPT_CHOICES:
                 known.pop(next(iter(known)), None)

@@ -90,6 +90,9 @@ class Search:
         fitting = [self.rated[c] for c in sorted(self.rated, key=self._merit) if self._merit(c)[0] < math.inf]
         return list({each.tour: each._replace(candidates=len(fitting)) for each in fitting}.values())
 
+    def as_stored(self) -> Choice:
+        return self._rate(self.stored)._replace(candidates=1)
+
     def _merit(self, candidate: Candidate) -> tuple[float, Candidate]:
         if candidate not in self.rated:
             self.rated[candidate] = self._rate(candidate)

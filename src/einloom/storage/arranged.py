@@ -29,6 +29,7 @@ from einloom.storage.sorting import MOVE_SECONDS, take
 
 KEPT_LAYOUTS = 9  # for a pattern: one for each mode of the highest order that is arranged, and one for all
 BUILD_BYTES = 20  # for each entry, beside the layout, while it is built
+SOURCE_KEPT_BELOW = 1 << 22  # entries
 _DIGIT = 11  # bits of a coordinate that one table spreads over the key
 
 
@@ -74,13 +75,22 @@ def layout_bytes(arrangement: Arrangement, nodes: Sequence[float], shape: Sequen
 
 
 class Arranged:
-    """A pattern in an arrangement. `source` has each entry's position in the pattern, or is None if that is its own."""
+    """A pattern in an arrangement. `source` has each entry's position in the pattern, unless that is its own."""
 
-    def __init__(self, levels: Sequence[Dense | Compressed | Joint], source: np.ndarray | None) -> None:
-        self.source = source
+    def __init__(
+        self, levels: Sequence[Dense | Compressed | Joint], bits: Sequence[int], source: np.ndarray | None
+    ) -> None:
+        self.bits, self._source, self._keeps_source = bits, source, source is None or len(source) < SOURCE_KEPT_BELOW
         self.formats = tuple(level.format for level in levels)
         self.arrays = [level.arrays for level in levels]
         self.sizes = tuple(level_sizes(levels))
+
+    def permuted(self, values: np.ndarray, pattern: Pattern) -> np.ndarray:
+        """A large layout forgets its `source` after the first values, and keeps it once others have needed it."""
+        if (source := self._source) is None:
+            source = _sorted_positions(_columns(pattern), self.bits, pattern.shape)
+        self._source, self._keeps_source = source if self._keeps_source else None, True
+        return take(values, source)
 
 
 def arranged(pattern: Pattern, arrangement: Arrangement) -> Arranged:
@@ -95,12 +105,12 @@ def arranged(pattern: Pattern, arrangement: Arrangement) -> Arranged:
 
 def _built(pattern: Pattern, arrangement: Arrangement) -> Arranged:
     if not arrangement.bits:
-        return Arranged(pattern.with_root(arrangement.whole_slices).levels, None)
+        return Arranged(pattern.with_root(arrangement.whole_slices).levels, (), None)
     shape, entries = pattern.shape, pattern.nnz
     nbytes = entries * (BUILD_BYTES + sum(coordinate_type(extent).itemsize for extent in shape))
     require_memory(nbytes, f"another layout of {entries:,} entries", "give the program a memory_limit")
-    columns = [pattern.column(mode).astype(coordinate_type(extent)) for mode, extent in enumerate(shape)]
-    source = _sorted_positions(columns, arrangement.bits[: key_bits(entries)], shape)
+    columns = _columns(pattern)
+    source = _sorted_positions(columns, arrangement.bits, shape)
 
     def in_order() -> Iterator[list[np.ndarray]]:
         for modes in arrangement.levels:
@@ -114,11 +124,15 @@ def _built(pattern: Pattern, arrangement: Arrangement) -> Arranged:
         extent = shape[arrangement.order[0]]
         pointers = dense_root(levels[0].coordinates[0], levels[1].pointers, extent)
         levels[:2] = Dense(extent), levels[1]._replace(pointers=pointers)
-    return Arranged(levels, source)
+    return Arranged(levels, arrangement.bits, source)
+
+
+def _columns(pattern: Pattern) -> list[np.ndarray]:
+    return [pattern.column(mode).astype(coordinate_type(extent)) for mode, extent in enumerate(pattern.shape)]
 
 
 def _sorted_positions(columns: Sequence[np.ndarray], bits: Sequence[int], shape: Sequence[int]) -> np.ndarray:
-    entries = len(columns[0])
+    bits = bits[: key_bits(entries := len(columns[0]))]
     keys, split = np.arange(entries), split_work(entries * MOVE_SECONDS)
     for mode, (column, extent) in enumerate(zip(columns, shape)):
         # What each bit of the coordinate, from the highest, is worth in the key.

@@ -60,12 +60,12 @@ class Stored:
 
     def in_layout(self, layout: Arranged) -> np.ndarray:
         """The values in the order of another layout of this pattern. They stay for as long as that does."""
-        if layout.source is None:
+        if not layout.bits:
             return self.values
         if (values := self._arranged.get(layout)) is None:
             kept = list(self.pattern.arranged.values())
             self._arranged = {other: own for other, own in list(self._arranged.items()) if other in kept}
-            values = self._arranged[layout] = take(self.values, layout.source)
+            values = self._arranged[layout] = layout.permuted(self.values, self.pattern)
         return values
 
     def to_dense(self) -> np.ndarray:

@@ -26,7 +26,8 @@ def inverter(node: Node) -> Callable[[np.ndarray], np.ndarray] | None:
     count, create, like = node.size // rows**2, allocator(node.shape, dtype, always_aligned=True), np.empty(0, dtype)
     split = split_work(count * (rows + 4) ** 3 * STEP_SECONDS if count > 1 else 0)
     job = _invert.job(split, like, like, like, count, rows=rows)
-    scratch = (split.threads, (rows + 1) * _pitch(rows, dtype)) if rows > STACK_ROWS else None
+    _, padded, pitch = _sizes(rows, dtype)
+    scratch = (split.threads, (padded + 1) * pitch) if rows > STACK_ROWS else None
 
     def invert(matrices: np.ndarray) -> np.ndarray:
         matrices = np.ascontiguousarray(matrices, dtype)
@@ -38,10 +39,10 @@ def inverter(node: Node) -> Callable[[np.ndarray], np.ndarray] | None:
     return invert
 
 
-def _pitch(rows: int, dtype: np.dtype) -> int:
-    """An odd number of vectors, so that a column is spread over all of a cache."""
+def _sizes(rows: int, dtype: np.dtype) -> tuple[int, int, int]:
+    """Lanes, rows in whole vectors, and an odd number of those as the pitch, to spread a column over a cache."""
     lanes = host_target().unit.width // dtype.itemsize
-    return (-(-rows // lanes) | 1) * lanes
+    return lanes, rows + -rows % lanes, (-(-rows // lanes) | 1) * lanes
 
 
 @generated
@@ -50,13 +51,13 @@ def _invert(
 ) -> None:
     """Sweeping every pivot of the lower triangle leaves minus the inverse. A failure leaves NaN in its corner."""
     dtype, status = matrices.dtype, code.variable(0)
-    lanes, pitch = host_target().unit.width // dtype.itemsize, _pitch(rows, dtype)
-    size = (rows + 1) * pitch
+    lanes, padded, pitch = _sizes(rows, dtype)
+    size = (padded + 1) * pitch
     work = scratch.from_(chunk.slot * size) if rows > STACK_ROWS else Array.on_stack(code, size, dtype)
-    line = work.from_(rows * pitch)  # the pivot's row and column
-    work.clear(size)
+    line = work.from_(padded * pitch)  # the pivot's row and column
     with code.loop(*chunk.evenly(count)) as number, code.escapable() as next_matrix:
         matrix, inverse = matrices.from_(number * rows**2), inverses.from_(number * rows**2)
+        work.from_(rows * pitch).clear((padded - rows) * pitch)
 
         def give_up_if(condition: Value) -> None:
             with code.if_(condition, rare=True):
@@ -64,26 +65,33 @@ def _invert(
                 status.set(UNFINISHED)
                 next_matrix()
 
-        def lower(row: Value, column: Value) -> Value:
-            return row.greatest(column) * pitch + row.least(column)
-
-        with code.loop(0, rows) as row, code.loop(0, rows) as column:
-            work[row * pitch + column] = entry = matrix[row * rows + column]
-            give_up_if(entry.differs(matrix[column * rows + row]))
+        with code.loop(0, rows) as row:
+            with code.loop(0, row + 1) as column:
+                work[row * pitch + column] = entry = matrix[row * rows + column]
+                give_up_if(entry.differs(matrix[column * rows + row]))
+            with code.loop(row + 1, (row | (lanes - 1)) + 1) as column:  # the rest of the vector, which is not used
+                work[row * pitch + column] = 0
         with code.loop(0, rows) as pivot:
             diagonal = work[pivot * pitch + pivot]
             give_up_if(~((diagonal > float(np.finfo(dtype).tiny)) & (diagonal < np.inf)))
-            scale = 1 / diagonal
-            with code.loop(0, rows) as row:
-                line[row] = work[lower(row, pivot)]
-            with code.loop(0, rows) as row:
-                weight, own = -(line[row] * scale), work.from_(row * pitch)
-                with code.loop(0, row + 1, lanes) as at:
-                    term = arithmetic.apply("multiply", line.load(at, lanes, lanes), weight)
-                    own.store(at, arithmetic.accumulate("add", own.load(at, lanes, lanes), term), lanes, lanes)
-            with code.loop(0, rows) as row:
-                work[lower(row, pivot)] = line[row] * scale
-            work[pivot * pitch + pivot] = -scale
-        with code.loop(0, rows) as row, code.loop(0, rows) as column:
-            inverse[row * rows + column] = -work[lower(row, column)]
+            scale, own = 1 / diagonal, work.from_(pivot * pitch)
+            with code.loop(0, pivot + 1, lanes) as at:
+                line.store(at, own.load(at, lanes, lanes), lanes, lanes)
+            with code.loop(pivot + 1, padded) as row:
+                line[row] = work[row * pitch + pivot]
+            with code.loop(0, rows, lanes) as first:
+                weights = [-(line[first + row] * scale) for row in range(lanes)]
+                with code.loop(0, first + 1, lanes) as at:
+                    vector, block = line.load(at, lanes, lanes), work.from_(first * pitch + at)
+                    for lane, weight in enumerate(weights):
+                        term = arithmetic.apply("multiply", vector, weight)
+                        total = arithmetic.accumulate("add", block.load(lane * pitch, lanes, lanes), term)
+                        block.store(lane * pitch, total, lanes, lanes)
+            with code.loop(0, pivot, lanes) as at:
+                own.store(at, arithmetic.apply("multiply", line.load(at, lanes, lanes), scale), lanes, lanes)
+            with code.loop(pivot + 1, rows) as row:
+                work[row * pitch + pivot] = line[row] * scale
+            own[pivot] = -scale
+        with code.loop(0, rows) as row, code.loop(0, row + 1) as column:
+            inverse[row * rows + column] = inverse[column * rows + row] = -work[row * pitch + column]
     code.return_(status.get())
