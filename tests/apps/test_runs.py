@@ -91,8 +91,8 @@ def test_a_model_is_saved_whole_and_converts(fit, tmp_path):
     model = fit(X, max_iter=3)
     model.save(tmp_path / "m.npz")
     loaded = el.load_model(tmp_path / "m.npz")
-    np.testing.assert_equal(vars(loaded) | {"labels": list(loaded.labels)}, vars(model) | {"labels": list(X.labels)})
-    assert type(loaded) is type(model) and loaded.labels.modes == ("user", "<i>", "c")
+    np.testing.assert_equal(vars(loaded), vars(model))
+    assert type(loaded) is type(model) and loaded.labels == X.labels != X.T.labels
     np.testing.assert_allclose(loaded.to_tensorly().to_tensor(), model.to_dense(), atol=1e-12)
     np.testing.assert_allclose(loaded.to_pyttb().full().data, model.to_dense(), atol=1e-12)
 

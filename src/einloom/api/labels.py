@@ -28,6 +28,12 @@ class Labels(tuple[np.ndarray, ...]):
     def __getitem__(self, mode: Any) -> Any:
         return super().__getitem__(self.number(mode) if isinstance(mode, str) else mode)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Labels) and self.modes == other.modes and all(map(np.array_equal, self, other))
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
     def __reduce__(self) -> tuple:
         return Labels, (dict(self.items()),)
 

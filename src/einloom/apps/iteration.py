@@ -180,8 +180,8 @@ class _Fitting(Generic[Kind]):
             for name, value in self.options.items():
                 if (theirs := own["options"].get(name)) != value:
                     raise ValueError(f"this checkpoint's {name} is {theirs}, not {value}; {way_out}")
-            tolerance = 30 * float(np.finfo(self.method.data.dtype).eps) ** 0.5
-            if not abs(best.score(self.method.data) - best.fit) <= tolerance:
+            change = (1 - best.score(self.method.data)) ** 2 - (1 - best.fit) ** 2  # of the residual's squares
+            if not abs(change) <= 10 * float(np.finfo(self.method.data.dtype).eps) ** 0.5:
                 raise ValueError(f"this checkpoint is of another tensor; {way_out}")
         self.earlier = best if best.history != own["history"] else None
         self.run = Run(own["restart"], contents["state"], own["history"], self._stopped(own["history"]))

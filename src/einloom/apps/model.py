@@ -113,7 +113,7 @@ class Model(ABC):
     def score(self, tensor: Any) -> float:
         """The fit to a tensor of this shape, or with these labels."""
         data, squares = checked_data(tensor, dtype=self.factors[0].dtype)
-        if isinstance(data, SparseTensor) and data.labels and self.labels and data.labels is not self.labels:
+        if isinstance(data, SparseTensor) and data.labels and self.labels and data.labels != self.labels:
             data = SparseTensor(relabelled(data, self.labels), data.values, self.shape)
         if data.shape != self.shape:
             raise ValueError(f"the tensor has the shape {data.shape}, but the model has {self.shape}")

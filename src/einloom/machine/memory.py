@@ -18,12 +18,15 @@ def total_memory() -> int:
     return physical if limit == "max" else min(physical, int(limit))
 
 
+def free_memory() -> int:
+    return min(psutil.virtual_memory().available, total_memory() - psutil.Process().memory_info().rss)
+
+
 def require_memory(nbytes: int, what: str, way_out: str) -> None:
     """Raise `MemoryError` unless `nbytes` more can be had now."""
     if nbytes < CHECKED_FROM:
         return
-    free = min(psutil.virtual_memory().available, total_memory() - psutil.Process().memory_info().rss)
-    if nbytes > free:
+    if nbytes > (free := free_memory()):
         raise MemoryError(f"{what} needs {format_bytes(nbytes)}, but {format_bytes(free)} are free; {way_out}")
 
 

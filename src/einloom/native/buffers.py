@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from einloom.machine.host import CACHE_LINE
-from einloom.machine.memory import CHECKED_FROM, require_memory
+from einloom.machine.memory import CHECKED_FROM, free_memory, require_memory
 from einloom.native.arrays import DATA_OFFSET
 
 ALIGNED_FROM = 1 << 16  # bytes. Aligning takes 1 µs, which a smaller array does not win back.
@@ -40,11 +40,10 @@ class _Recycler(threading.local):
         if fitting := [n for n in reversed(free) if len(blocks[n]) == nbytes or (brief and len(blocks[n]) > nbytes)]:
             blocks.append(blocks.pop(min(fitting, key=lambda number: len(blocks[number]))))
             return blocks[-1]
-        released, dropped = 0, set[int]()
-        for number in free:  # as many bytes as are about to be taken, so that keeping blocks never raises the peak
-            if released < nbytes and self.limit < math.inf:
-                released, dropped = released + len(blocks[number]), dropped | {number}
-        blocks[:] = [block for number, block in enumerate(blocks) if number not in dropped]
+        if self.limit < math.inf:  # as much as is about to be taken, so that keeping blocks never raises the peak
+            self._release(free, nbytes)
+        elif nbytes >= CHECKED_FROM and nbytes > free_memory():
+            self._release(free, math.inf)
         check()
         new = np.empty(nbytes, _BYTE)
         if nbytes <= self.limit:
@@ -52,6 +51,13 @@ class _Recycler(threading.local):
             while sum(map(len, blocks)) > self.limit:
                 del blocks[0]
         return new
+
+    def _release(self, free: list[int], nbytes: float) -> None:
+        released, dropped = 0, set[int]()
+        for number in free:
+            if released < nbytes:
+                released, dropped = released + len(self._blocks[number]), dropped | {number}
+        self._blocks[:] = [block for number, block in enumerate(self._blocks) if number not in dropped]
 
     def forget(self) -> None:
         self._blocks.clear()

@@ -7,7 +7,7 @@ candidates to better neighbours. Its steps are counted, so the same tensor and s
 import math
 from collections.abc import Iterator
 from enum import IntEnum
-from itertools import accumulate, chain, product
+from itertools import accumulate, chain, pairwise, product
 from typing import NamedTuple
 
 from einloom.machine.host import CACHE_LINE, VectorUnit, host_caches
@@ -45,12 +45,16 @@ class Candidate(NamedTuple):
     links: tuple[Link, ...]
     tile: int = 0  # if not 0, the later modes' bits beyond this many go first
 
+    def cut(self, least: Link) -> list[tuple[int, ...]]:
+        """The runs of modes between links that are at least this loose."""
+        starts = [0, *(place + 1 for place, link in enumerate(self.links) if link >= least)]
+        return [self.order[start:stop] for start, stop in pairwise([*starts, len(self.order)])]
+
 
 class Choice(NamedTuple):
     seconds: float  # of a sweep on one thread, with a share of the time to build the layout
     tour: Tour
     nbytes: float  # of the layout, the partial results and the copies of outputs, beside the tensor
-    work: movement.Work
     candidates: int = 0
     default_seconds: float | None = None  # if it was measured: of the whole program, on the model's choice
 
@@ -135,11 +139,7 @@ class Search:
         (order, links, tile), census = candidate, self.census
         shape, entries = census.shape, census.entries
 
-        def cut(least: Link) -> list[tuple[int, ...]]:
-            starts = [0, *(place + 1 for place, link in enumerate(links) if link >= least)]
-            return [order[start:stop] for start, stop in zip(starts, [*starts[1:], len(order)])]
-
-        groups, levels = cut(Link.FOLLOWING), cut(Link.BELOW)
+        groups, levels = candidate.cut(Link.FOLLOWING), candidate.cut(Link.BELOW)
         early = {mode: max(self.widths[mode] - tile, 0) if tile and mode not in groups[0] else 0 for mode in order}
         late = (self._interleaved({mode: self.widths[mode] - early[mode] for mode in group}) for group in groups)
         bits = tuple(chain(self._interleaved(early), *late))
@@ -156,8 +156,8 @@ class Search:
         repeats = {own[-1]: runs(own) for own, group in zip(accumulate(groups), groups) if len(group) == 1}
         as_stored = order == self.modes and len(levels) == len(order) and not tile
         largest = min(census.slices(mode).largest for mode in levels[0]) if len(levels) > 1 else 1
-        pieces = PIECES_PER_THREAD * self.threads if 1 < self.threads > DOMINANT * entries / largest else 1
-        pieces = 1 if as_stored else pieces
+        is_dominant = self.threads > 1 and largest > DOMINANT * entries / self.threads
+        pieces = PIECES_PER_THREAD * self.threads if is_dominant and not as_stored else 1
         whole = len(levels[0]) == 1 and pieces == 1 and not any(early.values())
         whole &= shape[order[0]] <= DENSE_ROOT_RATIO * entries and self.widths[order[0]] <= key_bits(entries)
         arrangement = Arrangement(
@@ -183,7 +183,7 @@ class Search:
             for mode in level
             if mode != leading and self._is_far(mode, misses[1][mode] / count)
         )
-        return Choice(seconds, Tour(arrangement, tuple(map(_rounded, nodes)), kept, prefetched), nbytes, work)
+        return Choice(seconds, Tour(arrangement, tuple(map(_rounded, nodes)), kept, prefetched), nbytes)
 
     def _is_far(self, mode: int, missed: float) -> bool:
         """Whether to prefetch rows of which this share miss the L2 cache. Those of a long mode miss in bursts."""

@@ -17,7 +17,7 @@ from einloom.native.chunks import repays_sharing, split_work
 from einloom.native.compiler import host_target
 from einloom.native.routine import Chunk, generated
 
-# Chosen beside OpenBLAS 0.3.30 on an AMD Zen 5.
+# Chosen beside OpenBLAS on an AMD Zen 5.
 LEAST_LENGTH = 16  # of the long side
 WIDTHS = range(3, 129)  # of the result
 SMALL_BYTES = 256 << 10  # of the matrix over the two short sides, which should stay in the L2 cache
