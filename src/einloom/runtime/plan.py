@@ -1,8 +1,10 @@
 """A plan: a traced graph taken through every stage, for given operands and ranks."""
 
 import math
+from collections import abc
 from dataclasses import dataclass
 from functools import cached_property
+from types import MappingProxyType
 
 from einloom.graph.nodes import Input
 from einloom.machine.constants import Machine
@@ -40,9 +42,11 @@ class Plan:
     results included, and `seconds` is modelled. Figures that depend on a sparse pattern are estimates.
     """
 
+    # The tours of sweeps. Without one, a sweep goes through its tensor as that is stored.
+    _choices: abc.Mapping[SweepName, Choice] = MappingProxyType({})
+
     def __init__(self, mapping: Mapping, setting: Setting) -> None:
         self.mapping, self.setting = mapping, setting
-        self._choices: dict[SweepName, Choice] = {}  # of tours; without one, a sweep goes through its tensor as stored
 
     @cached_property
     def _first(self) -> Schedule:
@@ -121,7 +125,7 @@ class Plan:
         lines = describe_totals(self._totals, self.mapping)
         if self.ranks > 1:
             lines += [*describe_mapping(self.mapping), "Rank 0's blocks and steps:"]
-        return "\n".join([*lines, *describe_steps(self._first, loops, self._patterns(), self._choices)])
+        return "\n".join([*lines, *describe_steps(self._first, loops, self._patterns(), dict(self._choices))])
 
     def __repr__(self) -> str:
         return self.explain(loops=False)
