@@ -16,7 +16,7 @@ def describe_tour(choice: Choice, known: bool) -> Iterator[str]:
     if bits:
         runs = [(mode, len(list(run))) for mode, run in groupby(bits)]
         yield f"key bits, by mode: {' '.join(str(mode) + f'x{count}' * (count > 1) for mode, count in runs)}"
-    if choice.candidates == 1:
+    if choice.candidates == 1 and choice.default_seconds is None:
         yield "why: it is too little work to repay another layout, or there is no room for one"
         return
     fibres = f"about {nodes[-1] / nodes[-2]:.3g} entries in a fibre; " if len(nodes) > 1 else ""
