@@ -24,6 +24,7 @@ from einloom.families.samples import Space
 from einloom.families.selector import Selector
 from einloom.graph.serial import encode_graph
 from einloom.graph.spec import Spec, Symbol
+from einloom.machine.cache import BoundedCache
 from einloom.machine.constants import Machine, configured_machine
 from einloom.machine.host import get_num_threads
 from einloom.mapping.grids import checked_ranks
@@ -31,7 +32,6 @@ from einloom.mapping.mapping import Mapping
 from einloom.mapping.placement import Grid, default_layout
 from einloom.report.figures import Alternatives, Winner, around
 from einloom.report.mappings import describe_class
-from einloom.runtime.cache import PlanCache
 from einloom.runtime.plan import Plan, Setting
 from einloom.runtime.planner import refuse
 
@@ -120,7 +120,7 @@ class SelectedPlan(RunnablePlan):
 
     def __init__(self, family: Family, sizes: dict[str, int], number: int, grid: Grid, seconds: float) -> None:
         self._family, self._source, self._sizes = family, family._contents.source, sizes
-        self.name, self._winner, self.seconds, self._calls = self._source.name, (number, grid), seconds, PlanCache()
+        self.name, self._winner, self.seconds, self._calls = self._source.name, (number, grid), seconds, BoundedCache()
 
     @cached_property
     def _wanted(self) -> list[Spec]:  # type: ignore[override]

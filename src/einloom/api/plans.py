@@ -12,6 +12,7 @@ from einloom.api.operands import Held, Signature
 from einloom.api.tracing import Trace, trace
 from einloom.distributed.mpi import world
 from einloom.graph.spec import Spec, sized
+from einloom.machine.cache import BoundedCache
 from einloom.mapping.grids import MAX_RANKS
 from einloom.mapping.mapper import best_mapping
 from einloom.mapping.placement import Layout, default_layout, replicated
@@ -19,7 +20,6 @@ from einloom.optimize.passes import candidates
 from einloom.report.figures import Alternatives, Winner, around
 from einloom.report.mappings import describe_class
 from einloom.report.page import embedded, page
-from einloom.runtime.cache import PlanCache
 from einloom.runtime.plan import Plan, Setting
 from einloom.runtime.planner import LEAN, make_plan
 from einloom.runtime.touring import Tours
@@ -60,7 +60,7 @@ class RunnablePlan(Plan, ABC):
 
     name: str
     _wanted: list[Spec]
-    _calls: PlanCache[Call]
+    _calls: BoundedCache[Call]
 
     @abstractmethod
     def _traced(self, arguments: tuple, options: dict) -> Trace: ...
@@ -111,7 +111,7 @@ class ProgramPlan(RunnablePlan):
     ) -> None:
         """With `spread`, operands that are not distributed are taken to lie as `el.distribute` would place them."""
         self.name, self._function, self._trace = getattr(function, "__name__", "program"), function, traced
-        self._sizes, self._calls = sizes, PlanCache()
+        self._sizes, self._calls = sizes, BoundedCache()
         self._wanted = [signature.seen.with_sizes(sizes) for signature in traced.signatures]
         present = present_layouts(traced.signatures, setting.ranks)
         if spread:

@@ -15,11 +15,11 @@ from einloom.distributed.mpi import world
 from einloom.graph.nodes import Input
 from einloom.graph.spec import Spec
 from einloom.graph.tracer import CAPTURE
+from einloom.machine.cache import BoundedCache
 from einloom.machine.constants import Machine, configured_machine
 from einloom.machine.host import get_num_threads
 from einloom.machine.memory import total_memory
 from einloom.mapping.grids import checked_ranks
-from einloom.runtime.cache import PlanCache
 from einloom.runtime.plan import Setting
 from einloom.runtime.planner import make_plan
 
@@ -30,7 +30,7 @@ class Program:
     def __init__(self, function: Callable, reorder: bool = True, memory_limit: int | None = None) -> None:
         functools.update_wrapper(self, function)
         self._function, self._reorder, self._memory_limit = function, reorder, memory_limit
-        self._calls: PlanCache[Call] = PlanCache()
+        self._calls: BoundedCache[Call] = BoundedCache()
         self._shortcuts = Shortcuts()
 
     def __get__(self, instance: object, _: type | None = None) -> Any:

@@ -14,9 +14,9 @@ import numpy as np
 from einloom.api.call import Call
 from einloom.api.operands import Held, is_compressed_matrix
 from einloom.backends.cpu.adaptive import AdaptiveLaunch
+from einloom.machine.cache import BoundedCache
 from einloom.machine.host import get_num_threads
 from einloom.native.builtin import describer
-from einloom.runtime.cache import PlanCache
 from einloom.runtime.executor import picker
 from einloom.storage.levels import Compressed, Dense
 from einloom.storage.pattern import Pattern
@@ -29,7 +29,7 @@ _STATIC, _DENSE, _MATRIX, _TENSOR, _FLOAT, _OTHER = range(6)
 _kinds: dict[type, int] = {np.ndarray: _DENSE, float: _FLOAT, **dict.fromkeys((str, type(None), np.ufunc), _STATIC)}
 
 
-class Shortcuts(PlanCache[Shortcut | bool]):
+class Shortcuts(BoundedCache[Shortcut | bool]):
     def run(self, arguments: tuple, prepare: Callable[[tuple], tuple[Call, list]]) -> Any:
         """`prepare` is the usual path, from the arguments to their call and its data."""
         key: list = [get_num_threads()]

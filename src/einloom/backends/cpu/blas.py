@@ -10,6 +10,7 @@ import numpy as np
 
 from einloom.backends.cpu.thin import thin_product
 from einloom.graph.nodes import Contract, Indices, Node
+from einloom.machine.cache import BoundedCache
 from einloom.machine.host import get_num_threads
 from einloom.native.buffers import address, allocator
 from einloom.schedule.products import Product
@@ -32,13 +33,11 @@ def matrix_product(node: Node, product: Product, spare: Sequence[bool]) -> Calla
     turn_back = tuple(map(product.output.index, node.output))
 
     gram = node.operands[0] is node.operands[1] and _is_mirrored(node, product)
-    chosen: dict[tuple, Callable[..., np.ndarray]] = {}
+    chosen: BoundedCache[Callable[..., np.ndarray]] = BoundedCache(CACHED_WAYS)
 
     def run(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         if (way := chosen.get(key := (get_num_threads(), a.dtype, a.strides, b.dtype, b.strides))) is None:
-            if len(chosen) >= CACHED_WAYS:
-                chosen.clear()
-            way = chosen[key] = generated(a, b) or by_blas
+            way = chosen.add(key, generated(a, b) or by_blas)
         return way(a, b)
 
     def generated(*operands: np.ndarray) -> Callable[..., np.ndarray] | None:

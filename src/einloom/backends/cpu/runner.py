@@ -8,6 +8,7 @@ from einloom.backends.cpu.adaptive import AdaptiveLaunch
 from einloom.backends.cpu.launch import Launch, Walked, launch
 from einloom.backends.cpu.levels import Checks
 from einloom.graph.nodes import Node, Tensor
+from einloom.machine.cache import BoundedCache
 from einloom.machine.host import get_num_threads
 from einloom.native.builtin import describer
 from einloom.schedule.jobs import suits_panels
@@ -31,7 +32,7 @@ class KernelRunner:
         self._checks = Checks.CANONICAL if kernel.needs_canonical or cast else Checks.BOUNDS
         # A borrowed pattern is checked as it is walked, unless other values rely on the order of its entries.
         self._checks_inside = len(sparse) == 1 and kernel.nest.levels > 0 and kernel.dense_root is not False
-        self._launches: dict[tuple, Launch | AdaptiveLaunch] = {}
+        self._launches: BoundedCache[Launch | AdaptiveLaunch] = BoundedCache(CACHED_LAUNCHES)
 
     def __call__(self, *tensors: Tensor, check_first: bool = False) -> Tensor:
         check_first, arrays, source, sparse = check_first or not self._checks_inside, [], None, []
@@ -75,14 +76,12 @@ class KernelRunner:
         key = get_num_threads(), formats, checks, entries, shape, *[(array.dtype, array.strides) for array in operands]
         known = self._launches.get(key)
         if known is None:
-            if len(self._launches) >= CACHED_LAUNCHES:
-                self._launches.clear()
             walked = Walked(formats, checks, entries)
             known = plain = launch(self.kernel, operands, walked, shape)
             # On ranks, a plan knows only an estimate of its block's entries.
             if self.kernel.job and source and not source.borrowed and suits_panels(source.shape, 2 * entries):
                 known = AdaptiveLaunch(self.kernel, walked, shape, plain)
-            self._launches[key] = known
+            self._launches.add(key, known)
         return known
 
     @property

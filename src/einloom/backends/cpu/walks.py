@@ -8,6 +8,7 @@ import numpy as np
 from einloom.backends.cpu.launch import Launch, Walked, launch
 from einloom.backends.cpu.runner import CACHED_LAUNCHES
 from einloom.graph.nodes import Node
+from einloom.machine.cache import BoundedCache
 from einloom.machine.host import get_num_threads
 from einloom.schedule.partials import Partial
 from einloom.schedule.steps import Kernel
@@ -21,7 +22,7 @@ class WalkRunner:
         self._values = [position for position, read in enumerate(kernel.reads[:-1]) if read.sparse]
         self._turn_back = tuple(map(kernel.output_modes.index, node.output))
         self._as_written = self._turn_back == node.output and kernel.formula.target.dtype == node.dtype
-        self._launches: dict[tuple, Launch] = {}
+        self._launches: BoundedCache[Launch] = BoundedCache(CACHED_LAUNCHES)
 
     def __call__(self, *tensors: Any) -> np.ndarray:
         *arrays, source = tensors
@@ -30,9 +31,7 @@ class WalkRunner:
             arrays[position] = source.in_layout(layout)
         key = get_num_threads(), layout.formats, layout.sizes, *[(array.dtype, array.strides) for array in arrays]
         if (run := self._launches.get(key)) is None:
-            if len(self._launches) >= CACHED_LAUNCHES:
-                self._launches.clear()
-            run = self._launches[key] = self._launch(arrays, layout)
+            run = self._launches.add(key, self._launch(arrays, layout))
         output = run([*arrays, *chain(*layout.arrays[: self.kernel.nest.levels])])
         assert output is not None
         return output if self._as_written else output.astype(self.node.dtype, copy=False).transpose(self._turn_back)
