@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from statistics import median
+from types import ModuleType
 
 import numpy as np
 import psutil
@@ -31,19 +32,20 @@ def _variants(selection: Selection, cases: tuple | list, ranks: tuple[int, ...] 
     return replace(selection, dtypes=("float64",)).variants(cases, ranks)
 
 
-def _iterations(
-    decompose: Callable, tensor: object, rank: object, count: int, **options: object
-) -> tuple[Timing, object]:
+def _programs(selection: Selection) -> dict[str, ModuleType]:
+    return {name: module for name in PROGRAMS if name in selection.peers and (module := peers.load(name))}
+
+
+def _iterations(tensor: el.SparseTensor, rank: int, count: int) -> tuple[Timing, el.CPModel]:
     """The median time from one iteration to the next, and the model."""
     clock: list[tuple[float, float]] = []
     timing.pause()
-    model = decompose(
+    model = el.cp(
         tensor,
         rank,
         max_iter=count,
         tol=0,
         callback=lambda _: clock.append((time.perf_counter(), time.process_time())),
-        **options,
     )
     wall, cpu = np.diff(clock, axis=0).T
     return Timing(float(np.median(wall)), float(cpu.sum() / wall.sum())), model
@@ -60,15 +62,15 @@ def _fit_by_numpy(case: Case, model: el.CPModel) -> float:
 
 def cp(selection: Selection) -> Iterator[Comparison]:
     """The programs draw their own starts, so their fits are only checked to be near einloom's."""
-    programs = {name: module for name in PROGRAMS if name in selection.peers and (module := peers.load(name))}
+    programs = _programs(selection)
     for variant in _variants(selection, DECOMPOSED):
         case, rank, tensor = variant.case, variant.width, inputs.tensor(variant)
-        first, model = _iterations(el.cp, tensor, rank, LEAST_ITERATIONS)
+        first, model = _iterations(tensor, rank, LEAST_ITERATIONS)
         count = min(max(round(RUN_SECONDS / first.seconds), LEAST_ITERATIONS), MOST_ITERATIONS)
         turns: dict[tuple[str, str], list[Timing]] = {}
         wrong = set()
         for _ in range(1 if case.large else SMALL_ROUNDS):
-            ours, model = _iterations(el.cp, tensor, rank, count)
+            ours, model = _iterations(tensor, rank, count)
             turns.setdefault((SUBJECT, ""), []).append(ours)
             for name, module in programs.items():
                 for mode in module.MODES:
@@ -107,7 +109,7 @@ def files(selection: Selection) -> Iterator[Reading]:
     for variant in _variants(selection, [case for case in DECOMPOSED if case.large], FILE_RANKS):
         path = inputs.text_file(variant.case)
         seconds, peak = in_fresh_process(_from_file, variant)
-        programs = {name: module for name in PROGRAMS if name in selection.peers and (module := peers.load(name))}
+        programs = _programs(selection)
         runs = {name: module.cp(path, variant.width, FILE_ITERATIONS) for name, module in programs.items()}
         if runs:
             parts = {SUBJECT: seconds} | {name: run.seconds for name, run in runs.items()}
@@ -127,7 +129,7 @@ def tours(selection: Selection) -> Iterator[Reading]:
         count, times, fits = LEAST_ITERATIONS if variant.case.large else 15, {}, []
         for _ in range(3):
             for name, tensor in tensors.items():
-                turn, model = _iterations(el.cp, tensor, rank, count)
+                turn, model = _iterations(tensor, rank, count)
                 times.setdefault(name, []).append(turn.seconds)
                 fits.append(model.fit)
         ratio, wrong = median(times["model"]) / median(times["search"]), ("search",) * int(np.ptp(fits) > 1e-6)

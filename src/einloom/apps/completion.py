@@ -12,7 +12,7 @@ import numpy as np
 
 from einloom.api.tensor import SparseTensor
 from einloom.apps.cp_model import CPModel, starting_factors
-from einloom.apps.data import checked_data, relabelled, require_values
+from einloom.apps.data import Start, checked_data, relabelled, require_values
 from einloom.apps.iteration import State
 from einloom.apps.model import fit_of, from_data
 from einloom.apps.observed import Prior, Slices
@@ -53,7 +53,7 @@ class Completion:
         data: Any,
         squares: float,
         rank: int,
-        init: str | list[np.ndarray],
+        init: Start,
         ridge: float | None,
         nonnegative: bool,
         kept_back: SparseTensor | None,
@@ -63,8 +63,8 @@ class Completion:
         self.options: dict[str, Any] = {"rank": rank, "ridge": ridge, "nonnegative": nonnegative, "completion": True}
         self.slices = [Slices(data, mode, rank) for mode in range(data.ndim)]
 
-    def start(self, rng: np.random.Generator, restart: int) -> State:
-        data, init, mean_square = self.data, "random" if restart else self.init, self.squares / self.data.nnz
+    def start(self, init: Start, rng: np.random.Generator) -> State:
+        data, mean_square = self.data, self.squares / self.data.nnz
         factors = starting_factors(data, self.rank, init, rng, mean_square * data.size, self.options["nonnegative"])
         if init == "svd":  # whose vectors lean on the slices with the most entries
             for factor in factors:

@@ -13,7 +13,7 @@ from einloom.api.program import program
 from einloom.api.tensor import SparseTensor
 from einloom.apps.completion import Completion, held_out
 from einloom.apps.cp_model import CPModel, starting_factors
-from einloom.apps.data import Data, checked_data, checked_start, not_negative, require_values, whole_number
+from einloom.apps.data import Data, Start, checked_data, checked_start, not_negative, require_values, whole_number
 from einloom.apps.iteration import Loop, State, Step
 from einloom.apps.least_squares import Constants, hadamard, mttkrp, others, solved, with_indices
 from einloom.apps.model import fit_of, from_data
@@ -61,7 +61,9 @@ def cp(
     if not isinstance(data, SparseTensor):
         raise TypeError("completion needs a sparse tensor, whose stored entries are the known ones")
     known, kept_back = held_out(data, holdout, loop.seed)
-    return loop.run(Completion(*checked_data(known), rank, start, ridge, bool(nonnegative), kept_back))
+    if known is not data:
+        data, squares = checked_data(known)
+    return loop.run(Completion(data, squares, rank, start, ridge, bool(nonnegative), kept_back))
 
 
 @program
@@ -72,7 +74,7 @@ def sweep(tensor: Any, state: list, constants: Constants, nonnegative: bool, den
         for mode in modes:
             gram = hadamard(others(grams, mode))
             products = _dense_mttkrp(products_for, modes, factors, mode) if dense else mttkrp(tensor, factors, mode)
-            factors[mode] = solved(products, gram * constants.bump + constants.shift, factors[mode], nonnegative)
+            factors[mode] = solved(products, constants.steadied(gram), factors[mode], nonnegative)
             grams[mode] = factors[mode].T @ factors[mode]
     return [*factors, *grams, einsum("rs,rs->", gram, grams[-1]) - 2 * einsum("ir,ir->", products, factors[-1])]
 
@@ -93,16 +95,13 @@ def _dense_mttkrp(half: Any, modes: Sequence[int], factors: list, mode: int) -> 
 class Alternating:
     kind = CPModel
 
-    def __init__(
-        self, data: Data, squares: float, rank: int, init: str | list[np.ndarray], ridge: float, nonnegative: bool
-    ) -> None:
+    def __init__(self, data: Data, squares: float, rank: int, init: Start, ridge: float, nonnegative: bool) -> None:
         require_values(data, squares)
         self.data, self.squares, self.rank, self.init = data, squares, rank, init
         self.options: dict[str, Any] = {"rank": rank, "ridge": ridge, "nonnegative": nonnegative, "completion": False}
         self._fixed = Constants.of(rank, data.dtype, ridge), nonnegative, isinstance(data, np.ndarray)
 
-    def start(self, rng: np.random.Generator, restart: int) -> State:
-        init = "random" if restart else self.init
+    def start(self, init: Start, rng: np.random.Generator) -> State:
         factors = starting_factors(self.data, self.rank, init, rng, self.squares, self.options["nonnegative"])
         return [*factors, *(einsum("ir,is->rs", factor, factor) for factor in factors)]
 

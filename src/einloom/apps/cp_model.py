@@ -10,9 +10,9 @@ import numpy as np
 from einloom.api.eager import einsum
 from einloom.api.tensor import SparseTensor
 from einloom.apps import streaming
-from einloom.apps.data import Data, checked_data, whole_number
+from einloom.apps.data import Data, Start, checked_data, whole_number
 from einloom.apps.least_squares import hadamard
-from einloom.apps.model import Model
+from einloom.apps.model import Model, fit_of
 from einloom.apps.subspace import leading_vectors
 from einloom.machine.memory import require_memory
 from einloom.report.models import Component, ModelView
@@ -83,7 +83,7 @@ class CPModel(Model):
             factors, added = streaming.updated(data, self.balanced(), number, self.ridge or 0, self.nonnegative, sweeps)
         new, total = self.normalised(factors), self.norm**2 + squares
         self.weights, self.factors, self.labels, self.norm = new.weights, new.factors, labels, math.sqrt(total)
-        self.fit, self.holdout_error = 1 - math.sqrt(max(earlier + squares + added, 0) / total), None
+        self.fit, self.holdout_error = fit_of(earlier + squares + added, total), None
         return self
 
     def _check(self) -> None:
@@ -115,7 +115,7 @@ class CPModel(Model):
 
 
 def starting_factors(
-    data: Data, rank: int, init: str | list[np.ndarray], rng: np.random.Generator, squares: float, nonnegative: bool
+    data: Data, rank: int, init: Start, rng: np.random.Generator, squares: float, nonnegative: bool
 ) -> list[np.ndarray]:
     """Those that are not given are scaled to make a model with about these `squares`."""
     nbytes = (2 * sum(data.shape) + max(data.shape) + 8 * rank) * rank * data.dtype.itemsize

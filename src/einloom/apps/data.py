@@ -13,6 +13,7 @@ from einloom.api.operands import is_sparse, read_operand
 from einloom.api.tensor import SparseTensor, sparse
 
 Data = SparseTensor | np.ndarray
+Start = str | list[np.ndarray]  # the name of a way to start, or the factors
 _BLOCK = 1 << 16  # values that are squared at a time, in double precision
 
 
@@ -78,8 +79,8 @@ def not_negative(value: float, name: str) -> float:
     return float(value)
 
 
-def checked_start(init: Any, shape: Sequence[int], ranks: Sequence[int], dtype: np.dtype) -> str | list[np.ndarray]:
-    """The name of a way to start, or copies of the factors that were given."""
+def checked_start(init: Any, shape: Sequence[int], ranks: Sequence[int], dtype: np.dtype) -> Start:
+    """Factors that were given are copied."""
     if isinstance(init, str):
         if init not in ("random", "svd"):
             raise ValueError(f'init must be "random", "svd" or a list of factors, not {init!r}')

@@ -12,7 +12,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from einloom.apps.data import Data, not_negative, whole_number
+from einloom.apps.data import Data, Start, not_negative, whole_number
 from einloom.apps.model import Model
 from einloom.apps.progress import Display
 from einloom.io import models
@@ -28,9 +28,10 @@ State = list[np.ndarray]  # all that the next sweep needs
 class Method(Protocol[Kind]):
     kind: type[Kind]
     data: Data
+    init: Start
     options: dict[str, Any]  # on which its sweeps depend
 
-    def start(self, rng: np.random.Generator, restart: int) -> State: ...
+    def start(self, init: Start, rng: np.random.Generator) -> State: ...
 
     def sweep(self, state: State) -> tuple[State, float]:
         """The next state, and its fit."""
@@ -139,9 +140,8 @@ class _Fitting(Generic[Kind]):
 
     def _start(self, restart: int) -> State:
         seed = self.loop.seed
-        return self.method.start(
-            np.random.default_rng([seed, restart] if restart and seed is not None else seed), restart
-        )
+        rng = np.random.default_rng([seed, restart] if restart and seed is not None else seed)
+        return self.method.start("random" if restart else self.method.init, rng)
 
     def _advanced(self, restart: int, state: State, history: list[float]) -> Run:
         state, fit = self.method.sweep(state)

@@ -28,6 +28,9 @@ class Constants(NamedTuple):
         info, eye = np.finfo(dtype), np.eye(rank, dtype=dtype)
         return cls(1 + float(info.eps) ** (2 / 3) * eye, (ridge + float(info.tiny) ** 0.9) * eye)
 
+    def steadied(self, gram: Any) -> Any:
+        return gram * self.bump + self.shift
+
 
 def hadamard(matrices: Iterable[Any]) -> Any:
     return reduce(operator.mul, matrices)

@@ -73,7 +73,7 @@ def _solve(
     diagonal = einsum("irr->ir", grams)
     extra = 0 * diagonal if moments is None else np.maximum(mttkrp(mask, moments, mode) - diagonal, 0)
     eye = np.eye(grams.shape[-1], dtype=grams.dtype)
-    steadied = grams * constants.bump + constants.shift + (extra + prior.ridge)[:, None, :] * eye
+    steadied = constants.steadied(grams) + (extra + prior.ridge)[:, None, :] * eye
     rows = solved(products + prior.ridge * prior.centre, steadied, factors[mode], nonnegative)
     excess = (rows * (times(rows, grams) - 2 * products)).sum()
     return rows, diagonal + extra + prior.ridge, excess, (rows * rows * extra).sum()

@@ -66,7 +66,7 @@ def _sweep(
         if turn != mode:  # the old factor has felt the ridge already, and must not shrink again
             products = products + old[turn] @ hadamard(others(crossed, turn))
         pulled = products if turn == mode else products + ridge * old[turn]
-        factors[turn] = new = solved(pulled, gram * constants.bump + constants.shift, factors[turn], nonnegative)
+        factors[turn] = new = solved(pulled, constants.steadied(gram), factors[turn], nonnegative)
         grams[turn] = new.T @ new + earlier if turn == mode else new.T @ new
         crossed[turn] = earlier if turn == mode else old[turn].T @ new
     return factors, (grams, crossed), (gram * grams[turn]).sum() - 2 * (products * new).sum()

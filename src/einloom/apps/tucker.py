@@ -11,7 +11,7 @@ import numpy as np
 from einloom.api.eager import einsum
 from einloom.api.program import program
 from einloom.api.tensor import SparseTensor
-from einloom.apps.data import Data, checked_data, checked_start, require_values, whole_number
+from einloom.apps.data import Data, Start, checked_data, checked_start, require_values, whole_number
 from einloom.apps.iteration import Loop, State, Step
 from einloom.apps.least_squares import others
 from einloom.apps.model import Model, fit_of, from_data
@@ -158,13 +158,13 @@ class _Orthogonal:
 
     kind = TuckerModel
 
-    def __init__(self, data: Data, squares: float, ranks: list[int], init: str | list[np.ndarray]) -> None:
+    def __init__(self, data: Data, squares: float, ranks: list[int], init: Start) -> None:
         self.data, self.squares, self.ranks, self.init = data, squares, ranks, init
         self.options: dict[str, Any] = {"ranks": ranks}
         self.room = max(STORED_UP_TO, STORED_FOR_EACH * data.nnz if isinstance(data, SparseTensor) else data.size)
 
-    def start(self, rng: np.random.Generator, restart: int) -> State:
-        data, init = self.data, "random" if restart else self.init
+    def start(self, init: Start, rng: np.random.Generator) -> State:
+        data = self.data
         if init == "svd":
             init = [leading_vectors(data, mode, rank, rng) for mode, rank in enumerate(self.ranks)]
         elif isinstance(init, str):

@@ -82,7 +82,7 @@ class Listing:
         if coords.min(initial=base) < base:
             raise self._first(coords < base).error(f"a coordinate is below the first, which is {base}")
         coords -= int(base)
-        least = tuple(int(largest) + 1 for largest in (column.max(initial=-1) for column in coords))
+        least = tuple(int(column.max(initial=-1)) + 1 for column in coords)
         shape = least if shape is None else tuple(map(operator.index, shape))
         if len(shape) != len(coords) or not all(0 <= extent < 2**63 for extent in shape):
             raise ValueError(f"{shape} is not a shape for entries with {len(coords)} coordinates")
