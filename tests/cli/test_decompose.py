@@ -45,3 +45,16 @@ def test_mistakes_get_one_line_and_write_nothing(einloom, tmp_path, arguments, m
     done = einloom(*arguments)
     assert done.returncode == 1 and message in done.stderr and done.stderr.count("\n") == 1
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_ctrl_c_writes_the_model_so_far(tmp_path):
+    el.write(tmp_path / "x.tns", np.random.default_rng(0).random((5, 6, 7)))
+    script = """if True:
+        import functools, runpy, signal, einloom as el
+        press = lambda step: step.iteration == 3 and signal.raise_signal(signal.SIGINT)
+        el.cp = functools.partial(el.cp, callback=press)
+        runpy.run_module("einloom", run_name="__main__")
+    """
+    done = launch("-c", script, "cp", "x.tns", "--rank", "2", "-o", "m.npz", cwd=tmp_path)
+    assert done.returncode == 130 and "3 (interrupted)" in done.stdout, done.stderr
+    assert el.load_model(tmp_path / "m.npz").history == el.cp(el.read(tmp_path / "x.tns"), 2, max_iter=3).history
