@@ -8,6 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from benchmarks import cases, peers, report
+from benchmarks.contractions import CONTRACTIONS, TINY
 from benchmarks.processes import foreign_cpu_seconds, in_fresh_process, set_thread_environment
 from benchmarks.programs import PROGRAMS, TEN_OPERATIONS
 from benchmarks.results import Row
@@ -52,8 +53,12 @@ def parse_arguments() -> argparse.Namespace:
         + cases.DECOMPOSED
         + PROGRAMS
         + TEN_OPERATIONS
+        + CONTRACTIONS
+        + TINY
     ):
-        parser.error(f"no input has {arguments.only!r} in its name; see benchmarks/cases.py and programs.py")
+        parser.error(
+            f"no input has {arguments.only!r} in its name; see benchmarks/cases.py, contractions.py and programs.py"
+        )
     if arguments.json and not arguments.json.parent.is_dir():
         parser.error(f"the folder {arguments.json.parent} does not exist")
     return arguments

@@ -14,10 +14,11 @@ from typing import Any
 
 from benchmarks.timing import Contender, fastest
 
-ON_THREADS = ("aocl", "graphblas", "mkl", "pytorch", "scipy")
+ON_THREADS = ("aocl", "graphblas", "mkl", "numpy", "pytblis", "pytorch", "scipy")
 OFFERED_BY = {
     **dict.fromkeys(("spmm", "spmv"), ("aocl", "mkl", "pytorch", "scipy")),
     **dict.fromkeys(("ttm", "mttkrp"), ("scipy",)),
+    "contract": ("numpy", "pytblis", "pytorch"),
     "sddmm": ("pytorch",),
     "spgemm": ("graphblas", "mkl", "scipy"),
     "masked": ("graphblas",),

@@ -65,3 +65,11 @@ def sddmm(a: sp.csr_array, u: np.ndarray, v: np.ndarray) -> Iterator[Contender]:
         shared = partial(in_place, (matrix.crow_indices(), matrix.col_indices()))
         yield Contender(plain, name, answer=partial(scaled, plain))
         yield Contender(shared, f"{name}, out=", answer=partial(scaled, shared, np.zeros))
+
+
+def contract(subscripts: str, a: np.ndarray, b: np.ndarray) -> Iterator[Contender]:
+    left, right, output = subscripts.replace("->", ",").split(",")
+    x, y = torch.from_numpy(a), torch.from_numpy(b)
+    yield Contender(lambda: torch.einsum(subscripts, x, y).contiguous().numpy(), "einsum")
+    swapped = f"{right},{left}->{output}"
+    yield Contender(lambda: torch.einsum(swapped, y, x).contiguous().numpy(), "operands swapped")

@@ -8,7 +8,18 @@ from dataclasses import dataclass
 from benchmarks import limits, peers, report
 from benchmarks.cases import Selection
 from benchmarks.results import BORROWED, SUBJECT, WRITTEN_ORDER, Comparison, Row, Target
-from benchmarks.suites import decompositions, latency, layouts, mapping, matrices, memory, ranks, scaling, tensors
+from benchmarks.suites import (
+    decompositions,
+    dense,
+    latency,
+    layouts,
+    mapping,
+    matrices,
+    memory,
+    ranks,
+    scaling,
+    tensors,
+)
 
 NO_SLOWER = 0.95  # "no slower" in every single case allows 5% for the noise of one median
 
@@ -79,6 +90,10 @@ SUITES = {
     "tucker": Suite("an iteration of HOOI", decompositions.tucker, (Target("over pyttb", ("pyttb",), 50.0),)),
     "dense-cp": Suite("CP of dense tensors", decompositions.dense, (Target("over TensorLy", ("tensorly",), 2.0),)),
     "stream": Suite("a streaming update of a CP model, beside a refit", decompositions.stream),
+    "dense": Suite(
+        "dense contractions, into C order", dense.contractions, (Target("over the fastest peer", (), 1.5, NO_SLOWER),)
+    ),
+    "tiny": Suite("batches of tiny matrices", dense.tiny, (Target("over the fastest peer", (), 4.0, NO_SLOWER),)),
     "solves": Suite("the exact solver, and Z3 on the same model", mapping.solves, threads=(1,)),
     "families": Suite("families against the optimum, on unseen draws", mapping.families, threads=(1,)),
     "ranks": Suite(
