@@ -1,14 +1,20 @@
 """TBLIS, which contracts tensors without transposing them."""
 
+import os
 from collections.abc import Iterator
 from functools import partial
 from importlib.metadata import version
 
 import numpy as np
-import pytblis
 
 from benchmarks.processes import process_threads
 from benchmarks.timing import Contender
+from einloom.machine.host import AVX512
+from einloom.native.compiler import host_target
+
+if host_target().unit is AVX512:  # its BLIS does not know newer processors, and its generic kernel is 5 times slower
+    os.environ.setdefault("BLIS_ARCH_TYPE", "skx")
+import pytblis
 
 VERSION = version("pytblis")
 

@@ -1,5 +1,6 @@
 """Programs of sparse and dense tensor contractions, on one machine or many."""
 
+from einloom.api.blocks import BlockTensor, blocked
 from einloom.api.distributed import DistTensor, bytes_sent, distribute, from_local, gather
 from einloom.api.eager import einsum, einsum_plan, topk
 from einloom.api.family import Family, load_family
@@ -18,6 +19,7 @@ from einloom.runtime.plan import Plan
 
 __version__ = "0.1.0"
 __all__ = [
+    "BlockTensor",
     "CPModel",
     "DistTensor",
     "Family",
@@ -26,6 +28,7 @@ __all__ = [
     "Program",
     "SparseTensor",
     "TuckerModel",
+    "blocked",
     "bytes_sent",
     "cp",
     "distribute",

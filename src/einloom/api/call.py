@@ -23,7 +23,7 @@ class Call:
         self._transport = world() if traced.distributed else None
         steps = plan.schedule(self._transport.rank if self._transport else 0)
         self._execute = (partial(TouringExecutor, plan) if steps.sweeps else Executor)(steps, self._transport)
-        outputs = zip(traced.graph.outputs, plan.mapping.outputs)
+        outputs = zip(plan.mapping.graph.outputs, plan.mapping.outputs)
         self._wrappers = [wrapper(node, layout, traced) for node, layout in outputs]
         self._is_flat = type(self._returned) in (list, tuple) and all(type(item) is Slot for item in self._returned)
         self._token = call_token(traced.signatures, plan.mapping) if self._transport else 0

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from einloom.api.blocks import BlockTensor
 from einloom.api.eager import Eager
 from einloom.api.operands import Signature, read_operand, whole
 from einloom.api.results import from_library
@@ -18,8 +19,10 @@ from einloom.distributed.redistribute import mover
 from einloom.graph.nodes import Tensor
 from einloom.graph.spec import Spec, checked_dtype
 from einloom.graph.tracer import CAPTURE
+from einloom.mapping.dealing import Deal, deal
 from einloom.mapping.placement import Boxes, Layout, Replicated, default_layout, replicated, split
 from einloom.mapping.routes import Route, only_on, route
+from einloom.storage.blocks import Blocks, sliced
 from einloom.storage.statistics import bucket
 from einloom.storage.stored import Stored
 
@@ -27,23 +30,39 @@ from einloom.storage.stored import Stored
 class DistTensor(Eager):
     """An immutable dense or sparse tensor over all ranks. Every rank must make every call on it, in the same order."""
 
-    def __init__(self, local: Tensor, shape: tuple[int, ...], layout: Layout, from_scipy: bool = False) -> None:
+    def __init__(
+        self,
+        local: Tensor,
+        shape: tuple[int, ...],
+        layout: Layout,
+        from_scipy: bool = False,
+        blocks: Blocks | None = None,
+    ) -> None:
         """`layout` is simplified, so that equal blocks give equal signatures."""
         self._data, self.layout, self.nnz = local, layout, None
         if isinstance(local, Stored):
             self.nnz = sum(world().share(len(local.values))) // layout.parts(Replicated())
         library, nnz = "scipy" if from_scipy else "einloom", None if self.nnz is None else bucket(self.nnz)
-        self._signature = Signature(library, shape, local.dtype, nnz, (), layout)
+        if blocks is not None:
+            self.nnz = nnz = blocks.size
+        self._blocks, self._signature = blocks, Signature(library, shape, local.dtype, nnz, (), layout, blocks)
 
     @property
-    def local(self) -> np.ndarray | SparseTensor:
-        """This rank's block, read-only."""
+    def local(self) -> np.ndarray | SparseTensor | BlockTensor:
+        """This rank's part, read-only."""
+        if self._blocks is not None:
+            return BlockTensor._adopt(
+                np.asarray(self._data), sliced(self._blocks, self.layout.block(self.shape, world().rank))
+            )
         return SparseTensor._adopt(self._data) if isinstance(self._data, Stored) else read_only(self._data)
 
     @property
     def local_slices(self) -> tuple[slice, ...]:
         """Where `local` lies in the whole tensor."""
-        return tuple(slice(span.start, span.stop) for span in self.layout.block(self.shape, world().rank))
+        return tuple(
+            slice(span.start, span.stop, span.step if span.step > 1 else None)
+            for span in self.layout.block(self.shape, world().rank)
+        )
 
     def map(self, function: Callable) -> Any:
         """Apply `function`, which takes and returns an array, to the stored values only."""
@@ -51,7 +70,7 @@ class DistTensor(Eager):
             return super().map(function)
 
         def mapped() -> Tensor:
-            if isinstance(local := self.local, SparseTensor):
+            if isinstance(local := self.local, SparseTensor | BlockTensor):
                 return local.map(function)._data
             if (result := np.asarray(function(local))).shape != local.shape:
                 raise ValueError(
@@ -62,16 +81,16 @@ class DistTensor(Eager):
         return self._like(world().together(mapped), self.layout)
 
     def _like(self, local: Tensor, layout: Layout) -> "DistTensor":
-        return DistTensor(local, self.shape, layout, self._signature[0] == "scipy")
+        return DistTensor(local, self.shape, layout, self._signature[0] == "scipy", self._blocks)
 
     def _moved(self, target: Layout) -> "DistTensor":
-        if (target := target.simplified()) == self.layout:
+        if (target := target._replace(dealt=self._blocks is not None).simplified()) == self.layout:
             return self
         return self._like(_mover(self._spec, self.layout, target)(self._data), target)
 
     @property
     def _spec(self) -> Spec:
-        return Spec(self.shape, self.dtype, self.nnz)
+        return Spec(self.shape, self.dtype, self.nnz, blocks=self._blocks)
 
     def item(self) -> Any:
         """The value of a tensor with one entry, on every rank."""
@@ -109,7 +128,7 @@ def distribute(tensor: Any = None, root: int = 0, *, mode: int | None = None) ->
             return None, (root, getattr(tensor, "shape", None))
         if tensor is None:
             raise ValueError(f"rank {root} is the root, so it must pass a tensor, not None")
-        data, spec, from_scipy = _own_operand(tensor, "the tensor")
+        data, spec, from_scipy = _own_operand(tensor, "the tensor", keep_blocks=True)
         return data, (root, spec.shape, spec, _layout(spec.shape, mode), from_scipy, None if spec.shape else data)
 
     data, own = transport.together(described)
@@ -122,6 +141,9 @@ def distribute(tensor: Any = None, root: int = 0, *, mode: int | None = None) ->
             raise ValueError(f"the tensor has shape {shape} on rank {root} but {tuple(other)} on rank {rank}")
     if not shape:
         return DistTensor(np.array(scalar, spec.dtype), shape, layout)
+    if spec.blocks is not None:
+        way = Deal(spec, replicated(transport.ranks), layout._replace(dealt=True).simplified(), root, scatters=True)
+        return DistTensor(mover(spec, way, transport)(data), shape, way.target, blocks=spec.blocks)
     return _assembled(data, spec, only_on(root, shape, transport.ranks), layout, from_scipy)
 
 
@@ -150,11 +172,13 @@ def from_local(block: Any, mode: int = 0) -> DistTensor:
     return _assembled(data, joined, Boxes(start, stop), _layout(joined.shape, mode), all(view[1] for view in views))
 
 
-def _own_operand(tensor: Any, name: str) -> tuple[Tensor, Spec, bool]:
+def _own_operand(tensor: Any, name: str, keep_blocks: bool = False) -> tuple[Tensor, Spec, bool]:
     """Its data, its spec, and whether it is SciPy's."""
     if isinstance(tensor, DistTensor):
         raise TypeError(f"{name} is distributed already")
     signature, data = read_operand(tensor, name)
+    if keep_blocks and signature.blocks is not None:
+        return data, signature.spec(name), False
     data = whole(signature, data)
     return data, Spec(data.shape, checked_dtype(data.dtype, name), signature.nnz), signature.library == "scipy"
 
@@ -205,6 +229,8 @@ def gather(tensor: Any, root: int | None = None) -> Any:
 @lru_cache(maxsize=64)
 def _mover(spec: Spec, source: Layout, target: Layout, root: int | None = None) -> Callable[..., Tensor]:
     """Kept, since working out a small move takes longer than making it. With `root`, only that rank wants a block."""
+    if dealt := deal(spec, source, target):
+        return mover(spec, dealt._replace(root=root), world())
     way = route(spec, source, target)
     if root is not None and spec.shape:
         way = Route(way.held, only_on(root, spec.shape, target.ranks), way.groups)

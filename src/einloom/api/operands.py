@@ -10,9 +10,18 @@ from einloom.graph.nodes import Tensor
 from einloom.graph.operators import Operators
 from einloom.graph.spec import Spec, checked_dtype
 from einloom.mapping.placement import Layout
+from einloom.storage.blocks import Blocks
 from einloom.storage.levels import Compressed
 from einloom.storage.statistics import bucket
-from einloom.storage.stored import Borrowed, Stored, Turned, check_coordinates, check_pointers, from_coordinates
+from einloom.storage.stored import (
+    Borrowed,
+    Stored,
+    Turned,
+    check_coordinates,
+    check_pointers,
+    from_blocks,
+    from_coordinates,
+)
 
 _INDEX_TYPES = (np.dtype(np.int32), np.dtype(np.int64))
 
@@ -26,14 +35,16 @@ class Signature(NamedTuple):
     nnz: int | None = None
     turn: tuple[int, ...] = ()  # the operand's modes, if the data and `shape` are of a transpose, as for CSC arrays
     layout: Layout | None = None
+    blocks: Blocks | None = None  # the data is then their flat values
 
     def spec(self, name: str) -> Spec:
-        return Spec(self.shape, checked_dtype(self.dtype, name), self.nnz)
+        return Spec(self.shape, checked_dtype(self.dtype, name), self.nnz, blocks=self.blocks)
 
     @property
     def seen(self) -> Spec:
         """The operand as its user sees it."""
-        return Spec(tuple(self.shape[mode] for mode in self.turn) or self.shape, self.dtype.newbyteorder("="), self.nnz)
+        shape = tuple(self.shape[mode] for mode in self.turn) or self.shape
+        return Spec(shape, self.dtype.newbyteorder("="), self.nnz, blocks=self.blocks)
 
 
 Reader = Callable[[Any, str], tuple[tuple, Any]]  # from an operand and its name to its signature and its data
@@ -91,14 +102,14 @@ def read_operand(operand: Any, name: str) -> tuple[Signature, Tensor]:
 def whole(signature: Signature, data: Tensor) -> Tensor:
     """The operand itself, checked, from what its reader gave."""
     if not isinstance(data, Stored):
-        return data
+        return data if signature.blocks is None else from_blocks(signature.blocks, data)
     return data.transposed(signature.turn) if signature.turn else data.checked()
 
 
 def is_sparse(operand: Any) -> bool:
     kind = type(operand)
     if isinstance(operand, Held):
-        return isinstance(operand._data, Stored)
+        return operand._signature[3] is not None
     return reader_of(kind) in (_read_scipy, _read_pydata) or (
         _is_a(kind, "torch", "Tensor") and not _is_strided(operand)
     )

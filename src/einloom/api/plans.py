@@ -118,7 +118,7 @@ class ProgramPlan(RunnablePlan):
             present = self._spread(sizes, setting.ranks)
         lean = make_plan(traced.graph.with_sizes(sizes), present, setting)
         if sweeps := lean.schedule(0).sweeps:
-            super().__init__(lean.mapping, setting)
+            super().__init__(lean.mapping, setting, lean._written)
             tours, patterns = Tours(lean, lean.schedule(0)), self._patterns()
             self._choices = {name: tours.choice(name, patterns.get(name.position)) for name in sweeps}
         else:
@@ -129,7 +129,9 @@ class ProgramPlan(RunnablePlan):
 
     def _spread(self, sizes: Mapping[str, int], ranks: int) -> list[Layout | None]:
         return [
-            s.layout if s.layout and s.layout.ranks == ranks else default_layout(sized(s.shape, sizes), ranks)
+            s.layout
+            if s.layout and s.layout.ranks == ranks
+            else default_layout(sized(s.shape, sizes), ranks)._replace(dealt=s.blocks is not None)
             for s in self._trace.signatures
         ]
 

@@ -12,7 +12,7 @@ from einloom.graph.nodes import Node, Tensor
 from einloom.graph.spec import Spec
 from einloom.mapping.placement import Layout
 from einloom.storage.levels import index_type
-from einloom.storage.stored import Stored
+from einloom.storage.stored import Stored, from_blocks
 
 
 def wrapper(node: Node, layout: Layout, traced: Trace) -> Callable[[Any], Any]:
@@ -21,16 +21,21 @@ def wrapper(node: Node, layout: Layout, traced: Trace) -> Callable[[Any], Any]:
 
     from_scipy = {signature.library for signature in traced.signatures if signature.nnz is not None} == {"scipy"}
     if traced.distributed:
-        return partial(DistTensor, shape=node.shape, layout=layout.simplified(), from_scipy=from_scipy)
+        return partial(
+            DistTensor, shape=node.shape, layout=layout.simplified(), from_scipy=from_scipy, blocks=node.blocks
+        )
     if any(signature.library == "torch" for signature in traced.signatures):
-        return to_torch
+        return to_torch if (blocks := node.blocks) is None else lambda values: to_torch(from_blocks(blocks, values))
     return from_library(node.spec, from_scipy, shared=len(traced.graph.outputs) > 1)
 
 
 def from_library(spec: Spec, from_scipy: bool, shared: bool) -> Callable[[Any], Any]:
     """With `shared`, something else may hold on to the pattern, so a mutable result needs a copy of it."""
-    from einloom.api.tensor import SparseTensor  # which runs programs itself
+    from einloom.api.blocks import BlockTensor  # which run programs themselves
+    from einloom.api.tensor import SparseTensor
 
+    if spec.blocks is not None:
+        return partial(BlockTensor._adopt, structure=spec.blocks)
     if not spec.sparse:
         return np.asarray if spec.shape else lambda array: array[()]
     if from_scipy and len(spec.shape) == 2 and spec.dtype != np.float16:

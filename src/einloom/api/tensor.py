@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from einloom.api.eager import Eager, einsum
 from einloom.api.labels import Labels
-from einloom.api.operands import checked_tensor, read_operand, whole
+from einloom.api.operands import Held, checked_tensor, read_operand, whole
 from einloom.api.results import to_csr
 from einloom.backends.cpu.tuning import TUNING, Tuning
 from einloom.graph.operators import Operators, permutation
@@ -160,7 +160,7 @@ def sparse(array: Any) -> SparseTensor:
     """A snapshot of a SciPy, pydata/sparse or PyTorch array, or of the entries of a dense array that are not zero."""
     if isinstance(array, SparseTensor):
         return array
-    if isinstance(array, Operators):
+    if isinstance(array, Operators) and (not isinstance(array, Held) or array._distributed):
         raise TypeError(f"el.sparse cannot take a {type(array).__name__}; use einsum(..., sparse=True)")
     signature, data = read_operand(array, "the array")
     dtype, data = checked_dtype(signature.dtype, "the array"), whole(signature, data)

@@ -48,7 +48,7 @@ def trace(function: Callable, arguments: tuple, options: dict) -> Trace:
         borrowed = spec.sparse and not isinstance(operand, Held | Spec)
         if spec.sparse and isinstance(operand, Held) and isinstance(data[-1], Stored):
             result.patterns[position] = data[-1].pattern
-        node = leaf(Input(position, spec.nnz, spec.device, borrowed), spec.shape, spec.dtype, spec.sparse)
+        node = leaf(Input(position, spec.nnz, spec.device, borrowed, spec.blocks), spec.shape, spec.dtype, spec.sparse)
         return rearranged(node, signature.turn) if signature.turn else node
 
     def capture(operand: Any) -> Node:

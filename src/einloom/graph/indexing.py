@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from einloom.graph.nodes import Node, Opaque, Tensor, make_node
 from einloom.graph.spec import number
 from einloom.storage import indexing
+from einloom.storage.blocks import Blocks, sliced
 from einloom.storage.stored import Stored, from_dense
 
 
@@ -21,10 +22,17 @@ class Select(Opaque):
 
     def run(self, operands: Sequence, shape: tuple[int, ...]) -> Tensor:
         (tensor,) = operands
-        key = [range(extent) if part is None else part for part, extent in zip(self.key, tensor.shape)]
+        key = self.parts(tensor.shape)
         if isinstance(tensor, Stored):
             return indexing.select(tensor, key, shape)
         return tensor[(*(_as_slice(part) if isinstance(part, range) else part for part in key), ...)]
+
+    def parts(self, shape: tuple[int, ...]) -> tuple[int | range, ...]:
+        return tuple(range(extent) if part is None else part for part, extent in zip(self.key, shape))
+
+    def blocks_of(self, node: Node) -> Blocks | None:
+        blocks = node.operands[0].blocks
+        return None if blocks is None else sliced(blocks, self.parts(blocks.shape))
 
 
 def _as_slice(part: range) -> slice:
@@ -134,27 +142,6 @@ def take(node: Node, wanted: Node, axis: int | None) -> Node:
     output = [*node.output[:mode], *labels, *node.output[mode + 1 :]]
     terms: list = [(node, node.output), (wanted, labels)]
     return make_node(Take(mode), terms, output, node.dtype, node.sparse and bool(output))
-
-
-@dataclass(frozen=True)
-class Concatenate(Opaque):
-    mode: int
-
-    def run(self, operands: Sequence, shape: tuple[int, ...]) -> Tensor:
-        if isinstance(operands[0], Stored):
-            return indexing.concatenate(operands, self.mode, shape)
-        return np.concatenate(operands, self.mode)
-
-
-def concatenate(blocks: Sequence[Node], mode: int) -> Node:
-    first = blocks[0]
-
-    def labels(name: Hashable) -> list:
-        return [(name,) if m == mode else m for m in first.output]
-
-    terms = [(block, labels(n)) for n, block in enumerate(blocks)]
-    extents = {("all",): sum(block.shape[mode] for block in blocks)}
-    return make_node(Concatenate(mode), terms, labels("all"), first.dtype, first.sparse, extents)
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,17 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar
+from operator import attrgetter
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
 from einloom.graph.spec import Spec, is_symbolic, sized
+from einloom.storage.blocks import Blocks, Term, product_structure, union
 from einloom.storage.statistics import Support, volume
 from einloom.storage.stored import Stored
 
+Item = TypeVar("Item")
 Indices = tuple[int, ...]
 Tensor = np.ndarray | Stored
 Flops = list[tuple[float, Indices]]  # a sum of terms, each a count times the extents of some indices
@@ -28,6 +31,7 @@ class Input:
     nnz: int | None
     device: str = "cpu"
     borrowed: bool = False  # a caller's mutable CSR arrays: no layout built for them outlives the call
+    blocks: Blocks | None = None
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,10 @@ class Opaque:
     def flops(self, node: "Node") -> Flops:
         return []
 
+    def blocks_of(self, node: "Node") -> Blocks | None:
+        """The structure of a sparse result, if that is block-sparse."""
+        return None
+
     def nnz(self, node: "Node") -> float:
         """Entries of a sparse result: by default, the operands' density is kept."""
         sparse = [operand for operand in node.operands if operand.sparse]
@@ -130,8 +138,30 @@ class Node:
 
     @cached_property
     def spec(self) -> Spec:
+        if self.blocks is not None:
+            return Spec(self.shape, self.dtype, self.blocks.size, self.device, self.blocks)
         nnz = min(math.ceil(self._nnz()), self.size) if self.sparse else None
         return Spec(self.shape, self.dtype, nnz, self.device)
+
+    @cached_property
+    def blocks(self) -> Blocks | None:
+        """The structure of a sparse node whose entries are whole blocks. Its data is then their flat values."""
+        operation = self.operation
+        if not self.sparse or self.dtype.char not in "fdFD" or isinstance(operation, Constant):
+            return None
+        if isinstance(operation, Input | Opaque):
+            return operation.blocks if isinstance(operation, Input) else operation.blocks_of(self)
+        if not (terms := self._block_terms):
+            return None
+        if isinstance(operation, Map):
+            return terms[0][0] if operation.masked else union(terms, self.shape)
+        return product_structure(terms, self.extents, self.ndim)[0] if operation.reduce == "add" else None
+
+    @property
+    def _block_terms(self) -> tuple[Term, ...]:
+        """The sparse operands, if all of them are block-sparse."""
+        terms = tuple((o.blocks, indices) for o, indices in self.terms if o.blocks is not None)
+        return terms if len(terms) == sum(o.sparse for o in self.operands) else ()
 
     @property
     def support(self) -> Support:
@@ -155,6 +185,7 @@ class Node:
         support = self.support
         points = support.tuples * volume(set(range(len(self.extents))) - support.indices, self.extents)
         if isinstance(self.operation, Contract):
+            points = product_structure(terms, self.extents, self.ndim)[1] if (terms := self._block_terms) else points
             return points * (len(self.operands) - 1 + (len(self.extents) > self.ndim))
         return points if self.operands else 0.0
 
@@ -206,21 +237,27 @@ def constant_value(node: Node) -> np.ndarray:
     return np.frombuffer(node.operation.bits, node.dtype).reshape(())
 
 
+def depth_first(
+    roots: Sequence[Item], operands: Callable[[Item], Sequence[Item]] = attrgetter("operands")
+) -> tuple[Item, ...]:
+    """Operands before their consumers."""
+    done: dict[Item, None] = {}
+    stack = list(reversed(roots))
+    while stack:
+        if waiting := [operand for operand in operands(stack[-1]) if operand not in done]:
+            stack += reversed(waiting)
+        else:
+            done[stack.pop()] = None
+    return tuple(done)
+
+
 @dataclass(frozen=True)
 class Graph:
     outputs: tuple[Node, ...]
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
-        """Operands before their consumers, depth first."""
-        done: dict[Node, None] = {}
-        stack = list(reversed(self.outputs))
-        while stack:
-            if waiting := [operand for operand in stack[-1].operands if operand not in done]:
-                stack += reversed(waiting)
-            else:
-                done[stack.pop()] = None
-        return tuple(done)
+        return depth_first(self.outputs)
 
     @cached_property
     def uses(self) -> Counter[Node]:

@@ -1,12 +1,14 @@
 """The meaning of a graph, in plain NumPy on densified tensors: slow, and what every rewrite is tested against."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
+from einloom.graph.loop import Loop
 from einloom.graph.nodes import Constant, Contract, Graph, Indices, Input, Map, Node, Tensor, constant_value, identity
-from einloom.storage.stored import Stored, from_coordinates
+from einloom.storage.stored import Stored, from_blocks, from_coordinates
 
 
 class Masked(NamedTuple):
@@ -14,7 +16,7 @@ class Masked(NamedTuple):
     present: np.ndarray
 
 
-def interpret(graph: Graph, inputs: Sequence[Tensor]) -> list[Masked]:
+def interpret(graph: Graph, inputs: Sequence[Tensor | Masked]) -> list[Masked]:
     done: dict[Node, Masked] = {}
     with np.errstate(all="ignore"):
         for node in graph.nodes:
@@ -22,12 +24,16 @@ def interpret(graph: Graph, inputs: Sequence[Tensor]) -> list[Masked]:
     return [done[output] for output in graph.outputs]
 
 
-def _evaluate(node: Node, operands: list[Masked], inputs: Sequence[Tensor]) -> Masked:
+def _evaluate(node: Node, operands: list[Masked], inputs: Sequence[Tensor | Masked]) -> Masked:
     operation = node.operation
     if isinstance(operation, Input):
-        return _masked(inputs[operation.position])
+        if isinstance(tensor := inputs[operation.position], Masked):
+            return tensor
+        return _masked(tensor if operation.blocks is None else from_blocks(operation.blocks, np.asarray(tensor)))
     if isinstance(operation, Constant):
         return _masked(constant_value(node))
+    if isinstance(operation, Loop):
+        return _looped(node, operation, operands)
     if not isinstance(operation, Contract | Map):
         tensors = [_stored(value) if o.sparse else value.values for o, value in zip(node.operands, operands)]
         return _masked(operation.run(tensors, node.shape))
@@ -36,9 +42,9 @@ def _evaluate(node: Node, operands: list[Masked], inputs: Sequence[Tensor]) -> M
     summed = tuple(range(node.ndim, len(node.extents)))
     if isinstance(operation, Contract):
         present = np.all(masks, axis=0)
-        product = np.prod([value.astype(operation.accumulator) for value in values], 0, operation.accumulator)
+        terms = np.prod([value.astype(operation.accumulator) for value in values], 0, operation.accumulator)
         start = identity(operation.reduce, operation.accumulator)
-        result = getattr(np, operation.reduce).reduce(product, summed, product.dtype, where=present, initial=start)
+        result = getattr(np, operation.reduce).reduce(terms, summed, terms.dtype, where=present, initial=start)
     else:
         sparse = [mask for o, mask in zip(node.operands, masks) if o.sparse]
         present = masks[0] if operation.masked or not sparse else np.any(sparse, axis=0)
@@ -46,6 +52,17 @@ def _evaluate(node: Node, operands: list[Masked], inputs: Sequence[Tensor]) -> M
         result = np.reshape(operation.function(*arguments), node.shape)
     present = np.any(present, summed) if node.sparse else np.ones(node.shape, bool)
     return Masked(np.where(present, result, False).astype(node.dtype), present)
+
+
+def _looped(node: Node, loop: Loop, operands: list[Masked]) -> Masked:
+    values, present = np.full(node.shape, identity(loop.reduce, node.dtype), node.dtype), np.zeros(node.shape, bool)
+    for box in product(*loop.cuts(node)):
+        keys = [(*(slice(box[i].start, box[i].stop) for i in indices), ...) for indices in (*node.inputs, node.output)]
+        parts = [Masked(operand.values[key], operand.present[key]) for operand, key in zip(operands, keys)]
+        (part,), key = interpret(loop.sized(loop.specs(node, box)), parts), keys[-1]
+        getattr(np, loop.reduce)(values[key], part.values, out=values[key], where=part.present)
+        present[key] |= part.present
+    return Masked(np.where(present, values, False).astype(node.dtype), present | (not node.sparse))
 
 
 def _spread(array: np.ndarray, indices: Indices, node: Node) -> np.ndarray:

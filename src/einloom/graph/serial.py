@@ -37,7 +37,9 @@ def encode_graph(graph: Graph) -> dict:
     nodes = [
         {
             "operation": type(node.operation).__name__,
-            "fields": {f.name: _encoded(getattr(node.operation, f.name)) for f in fields(node.operation)},  # type: ignore[arg-type]
+            "fields": {
+                f.name: _encoded(getattr(node.operation, f.name)) for f in fields(node.operation) if f.name != "blocks"
+            },  # type: ignore[arg-type]
             "operands": [numbers[operand] for operand in node.operands],
             "inputs": _encoded(node.inputs),
             "extents": encode_extents(node.extents),

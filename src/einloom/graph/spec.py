@@ -9,6 +9,7 @@ from typing import NoReturn
 import numpy as np
 from numpy.typing import DTypeLike
 
+from einloom.storage.blocks import Blocks
 from einloom.storage.levels import index_type
 from einloom.storage.statistics import bucket
 
@@ -82,6 +83,7 @@ class Spec:
     dtype: np.dtype
     nnz: int | None = None  # None for a dense tensor
     device: str = "cpu"
+    blocks: Blocks | None = None
 
     @property
     def sparse(self) -> bool:
@@ -93,8 +95,8 @@ class Spec:
 
     @property
     def nbytes(self) -> int:
-        """Exact for a dense tensor, and an upper bound for a layout of a sparse one."""
-        if self.nnz is None:
+        """Exact for a dense or block-sparse tensor, and an upper bound for a layout of a sparse one."""
+        if self.nnz is None or self.blocks is not None:
             return self.entries * self.dtype.itemsize
         width = index_type(max(self.nnz, *self.shape)).itemsize
         fibres = sum(min(self.nnz, math.prod(self.shape[:depth])) for depth in range(1, len(self.shape)))
@@ -105,6 +107,8 @@ class Spec:
 
     def __str__(self) -> str:
         text = f"{self.dtype}[{', '.join(map(repr, self.shape))}]"
+        if self.blocks is not None:
+            return f"block-sparse {text} {self.nnz:,} entries in {len(self.blocks):,} blocks"
         return text if self.nnz is None else f"sparse {text} ~{self.nnz:,} entries"
 
 

@@ -3,13 +3,17 @@
 import math
 from dataclasses import dataclass, field, replace
 
+from einloom.graph.blocked import Filled
 from einloom.graph.indexing import select
+from einloom.graph.loop import Loop
 from einloom.graph.nodes import Graph, Input, Node, Opaque, make_node
 from einloom.graph.spec import Spec
-from einloom.mapping.mapping import Mapping, Redistribution
-from einloom.mapping.placement import Layout, Partial, Replicated, Split, cut
+from einloom.mapping.dealing import Deal, deal, within
+from einloom.mapping.mapping import Mapping, Redistribution, deals
+from einloom.mapping.placement import Box, Layout, Partial, Replicated, Split, cut
 from einloom.mapping.routes import Panel, Route, route
 from einloom.mapping.streaming import Accumulate, streamed_index
+from einloom.storage.blocks import Blocks, sliced
 
 
 @dataclass(frozen=True)
@@ -24,13 +28,20 @@ class Move(Opaque):
     source: Layout
     target: Layout
     panel: Panel | None
-    route: Route = field(compare=False, repr=False)
+    route: Route | Deal = field(compare=False, repr=False)
+    held: Blocks | None = None  # the structure of this rank's part before, and after
+    wanted: Blocks | None = None
+
+    def blocks_of(self, node: Node) -> Blocks | None:
+        return self.wanted
 
     def nnz(self, node: Node) -> float:
         return self.whole.entries * node.size / max(math.prod(self.whole.shape), 1)
 
     def staging_bytes(self, node: Node) -> int:
         """For the pieces that cannot leave from their place or arrive in it, if blocks are in C order."""
+        if isinstance(self.route, Deal):
+            return node.operands[0].spec.nbytes + node.spec.nbytes * self.source.parts(Partial())
         by_rows = [
             all(p.mode == 0 for p in side.placements if isinstance(p, Split)) for side in (self.source, self.target)
         ]
@@ -63,14 +74,19 @@ def localize(mapping: Mapping, process_rank: int) -> Graph:
         if (read, panel) in arrived:
             return arrived[read, panel]
         tensor, held = read.tensor, local[read.tensor]
-        way = route(tensor.spec, read.source, read.target, panel)
-        own, wanted = way.held.of(process_rank), way.wanted.of(process_rank)
+        way = deal(tensor.spec, read.source, read.target) or route(tensor.spec, read.source, read.target, panel)
+        own = read.source.block(tensor.shape, process_rank)
+        wanted = (
+            way.wanted.of(process_rank) if isinstance(way, Route) else read.target.block(tensor.shape, process_rank)
+        )
         if way.is_local:
-            key = [None if w == o else range(w.start - o.start, w.stop - o.start) for w, o in zip(wanted, own)]
+            key = [None if len(w) == len(o) else w for w, o in zip(within(wanted, own), own)]
             arrived[read, panel] = select(held, key)
         else:
             terms = [(o, [(n, mode) for mode in o.output]) for n, o in enumerate((held, after)) if o]
-            move = Move(len(arrived), tensor.spec, read.source, read.target, panel, way)
+            move = Move(
+                len(arrived), tensor.spec, read.source, read.target, panel, way, held.blocks, _blocks_in(tensor, wanted)
+            )
             extents = dict(enumerate(map(len, wanted)))
             arrived[read, panel] = make_node(move, terms, tensor.output, tensor.dtype, tensor.sparse, extents)
         return arrived[read, panel]
@@ -92,13 +108,30 @@ def localize(mapping: Mapping, process_rank: int) -> Graph:
 
     for node in mapping.graph.nodes:
         every_index, operation = tuple(range(len(node.extents))), node.operation
-        layout = mapping.needed(every_index, mapping.assignments[node]) if node.operands else mapping.produced(node)
-        extents = tuple(map(len, layout.block(node.extents, process_rank)))
-        if isinstance(operation, Input) and operation.nnz:
+        layout = (
+            mapping.needed(every_index, mapping.assignments[node], deals(node))
+            if node.operands
+            else mapping.produced(node)
+        )
+        extents = tuple(map(len, box := layout.block(node.extents, process_rank)))
+        if isinstance(operation, Input | Loop) and node.blocks is not None:
+            operation = replace(operation, blocks=_blocks_in(node, box[: node.ndim]))
+        elif isinstance(operation, Input) and operation.nnz:
             operation = replace(operation, nnz=math.ceil(operation.nnz * math.prod(extents) / node.size))
         if node in mapping.panels:
             local[node] = streamed(node, extents, mapping.panels[node])
         else:
             operands = tuple(map(placed, mapping.reads(node)))
             local[node] = replace(node, operation=operation, operands=operands, extents=extents)
-    return Graph(tuple(map(placed, mapping.results)))
+
+    def result(move: Redistribution) -> Node:
+        node, blocks = placed(move), _blocks_in(move.tensor, move.target.block(move.tensor.shape, process_rank))
+        if blocks is None or blocks == node.blocks:
+            return node
+        return make_node(Filled(blocks), [(node, node.output)], node.output, node.dtype, True)
+
+    return Graph(tuple(map(result, mapping.results)))
+
+
+def _blocks_in(node: Node, box: Box) -> Blocks | None:
+    return None if node.blocks is None else sliced(node.blocks, box)

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from einloom.graph.blocked import has_blocks
+from einloom.graph.loop import Loop
 from einloom.graph.nodes import Contract, Graph, Indices, Input, Node
 from einloom.machine.constants import Machine
 from einloom.mapping.grids import Grids
@@ -43,29 +45,34 @@ class Mapping:
     def ranks(self) -> int:
         return math.prod(self.grid)
 
-    def needed(self, indices: Indices, assignment: Assignment) -> Layout:
+    def needed(self, indices: Indices, assignment: Assignment, dealt: bool = False) -> Layout:
         """Where a tensor with these indices must be for a node to run under `assignment`."""
-        return Layout(self.grid, tuple(Split(indices.index(i)) if i in indices else Replicated() for i in assignment))
+        placements = tuple(Split(indices.index(i)) if i in indices else Replicated() for i in assignment)
+        return Layout(self.grid, placements, dealt and any(index in indices for index in assignment))
 
     def produced(self, node: Node) -> Layout:
         if isinstance(node.operation, Input) and (present := self.present[node.operation.position]):
             return present
-        reduce = node.operation.reduce if isinstance(node.operation, Contract) else "add"
+        reduce = node.operation.reduce if isinstance(node.operation, Contract | Loop) else "add"
         placements = (
             Replicated() if index == REPLICATED else Split(index) if index < node.ndim else Partial(reduce)
             for index in self.assignments[node]
         )
-        return Layout(self.grid, tuple(placements))
+        return Layout(self.grid, tuple(placements), deals(node))
 
     @cached_property
     def outputs(self) -> tuple[Layout, ...]:
-        return tuple(self.needed(node.output, final) for node, final in zip(self.graph.outputs, self.finals))
+        return tuple(
+            self.needed(n.output, final, n.blocks is not None) for n, final in zip(self.graph.outputs, self.finals)
+        )
 
     def reads(self, node: Node) -> list[Redistribution]:
         """One for each operand, moved or not."""
         index, reads = streamed_index(node) if node in self.panels else None, []
         for operand, own in node.terms:
-            read = Redistribution(operand, self.produced(operand), self.needed(own, self.assignments[node]))
+            read = Redistribution(
+                operand, self.produced(operand), self.needed(own, self.assignments[node], deals(node))
+            )
             reads.append(read._replace(streamer=node, mode=own.index(index)) if index in own else read)
         return reads
 
@@ -101,6 +108,12 @@ class Mapping:
         """Local work and moves, one after the other, on the rank with the largest blocks."""
         work = sum(self.work_seconds(node, machine) for node in self.graph.nodes)
         return work + sum(self.move_seconds(move, machine) for move in self.redistributions)
+
+
+def deals(node: Node) -> bool:
+    """Whether the ranks take the coordinates of a node's indices in turn, as they do where it works on blocks alone."""
+    every = (node, *node.operands)
+    return has_blocks(node) and all(n.blocks is not None or (not n.sparse and n.dtype.char in "fdFD") for n in every)
 
 
 def source_codes(layout: Layout, grid: Grid) -> list[int]:

@@ -65,6 +65,7 @@ class Boxes(NamedTuple):
 class Layout(NamedTuple):
     grid: Grid
     placements: Placements
+    dealt: bool = False  # a split mode's coordinates go to the ranks in turn, instead of in runs
 
     @property
     def ranks(self) -> int:
@@ -74,7 +75,8 @@ class Layout(NamedTuple):
         """The same blocks on the fewest axes."""
         axes = [axis for axis in zip(self.placements, self.grid) if axis[1] > 1]
         merged = [(math.prod(parts for _, parts in run), placement) for placement, run in groupby(axes, itemgetter(0))]
-        return Layout(*zip(*merged)) if merged else replicated(1)
+        dealt = self.dealt and any(isinstance(placement, Split) for _, placement in merged)
+        return Layout(*zip(*merged))._replace(dealt=dealt) if merged else replicated(1)
 
     def on(self, grid: Grid) -> Placements | None:
         """The placements that give the same blocks on `grid`, if there are any."""
@@ -106,7 +108,11 @@ class Layout(NamedTuple):
 
     def block(self, shape: Sequence[int], process_rank: int) -> Box:
         """The coordinates that `process_rank` holds in each mode."""
-        return self.boxes(shape, np.array([process_rank])).of(0)
+        own = np.array([process_rank])
+        if not self.dealt:
+            return self.boxes(shape, own).of(0)
+        starts = (self.position([each == Split(mode) for each in self.placements], own) for mode in range(len(shape)))
+        return tuple(range(int(at[0]), n, self.parts(Split(mode))) for mode, (at, n) in enumerate(zip(starts, shape)))
 
     def largest_share(self, shape: Sequence[int]) -> float:
         """Of the entries, on rank 0."""
@@ -115,8 +121,9 @@ class Layout(NamedTuple):
     def __str__(self) -> str:
         simple = self.simplified()
         if len(simple.grid) == 1:
-            return str(simple.placements[0])
-        return ", ".join(f"{placement} over {parts}" for parts, placement in zip(*simple))
+            return f"{simple.placements[0]}{' in turn' * simple.dealt}"
+        axes = zip(simple.grid, simple.placements)
+        return ", ".join(f"{placement} over {parts}" for parts, placement in axes) + ", in turn" * simple.dealt
 
 
 def cut(extent: int | np.ndarray, part: int | np.ndarray, parts: int) -> np.ndarray:

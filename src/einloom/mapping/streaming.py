@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from einloom.graph.blocked import has_blocks
 from einloom.graph.nodes import Contract, Node, Opaque, Tensor
 from einloom.machine.constants import Machine
 from einloom.mapping.prices import MOVE_SECONDS, SUM_PASSES
@@ -26,7 +27,7 @@ class Accumulate(Opaque):
 
 def streamed_index(node: Node) -> int | None:
     """The longest summed index, if sums over its panels add up to the node."""
-    if node.operation != Contract(node.dtype) or node.sparse:
+    if node.operation != Contract(node.dtype) or node.sparse or has_blocks(node):
         return None
     return max(range(node.ndim, len(node.extents)), key=node.extents.__getitem__, default=None)
 

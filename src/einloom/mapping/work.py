@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from einloom.graph.loop import Loop
 from einloom.graph.nodes import Contract, Graph, Indices, Map, Node, Opaque
 from einloom.graph.spec import Spec
 from einloom.machine.constants import Machine
@@ -51,7 +52,7 @@ def _is_elementwise(node: Node) -> bool:
 
 
 def _is_nest(node: Node) -> bool:
-    is_dense_product = len(node.operands) > 1 and not any(operand.sparse for operand in node.operands)
+    is_dense_product = len(node.operands) > 1 and not any(_has_coordinates(operand.spec) for operand in node.operands)
     return _is_elementwise(node) or (isinstance(node.operation, Contract) and not is_dense_product)
 
 
@@ -63,14 +64,20 @@ def _is_fused(node: Node, graph: Graph) -> bool:
 
 def entry_bytes(spec: Spec) -> int:
     """On the wire."""
-    return spec.dtype.itemsize + 8 * len(spec.shape) * spec.sparse
+    return spec.dtype.itemsize + 8 * len(spec.shape) * _has_coordinates(spec)
 
 
 def priced_bytes(spec: Spec) -> float:
-    return float(spec.entries * (entry_bytes(spec) + SORT_BYTES * spec.sparse))
+    return float(spec.entries * (entry_bytes(spec) + SORT_BYTES * _has_coordinates(spec)))
+
+
+def _has_coordinates(spec: Spec) -> bool:
+    return spec.sparse and spec.blocks is None
 
 
 def splittable(node: Node) -> Indices:
+    if isinstance(node.operation, Loop):
+        return node.operation.indices
     if isinstance(node.operation, Contract) or not node.operands:
         return tuple(range(len(node.extents)))
     return tuple(index for index in node.output if any(index in own for own in node.inputs))

@@ -190,3 +190,7 @@ class Arguments:
 
     def array(self, dtype: np.dtype) -> Array:
         return Array.at(self.data(), dtype)
+
+    def later(self, number: Value, dtype: np.dtype) -> Array:
+        """One of all the arrays that are left."""
+        return Array.at(Array.at(self._arrays[number + next(self._array_positions)] + DATA_OFFSET, WORD)[0], dtype)

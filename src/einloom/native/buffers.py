@@ -48,9 +48,12 @@ class _Recycler(threading.local):
         new = np.empty(nbytes, _BYTE)
         if nbytes <= self.limit:
             blocks.append(new)
-            while sum(map(len, blocks)) > self.limit:
-                del blocks[0]
+            self.trim()
         return new
+
+    def trim(self) -> None:
+        while sum(map(len, self._blocks)) > self.limit:
+            del self._blocks[0]
 
     def _release(self, free: list[int], nbytes: float) -> None:
         released, dropped = 0, set[int]()
@@ -79,6 +82,17 @@ def recycling_all() -> Iterator[None]:
     finally:
         _recycler.limit = before
         _recycler.forget()
+
+
+@contextmanager
+def recycling_up_to(nbytes: int) -> Iterator[None]:
+    """For a program that needs so much anyway: its later steps reuse the blocks of earlier ones, of any size."""
+    before, _recycler.limit = _recycler.limit, max(_recycler.limit, nbytes)
+    try:
+        yield
+    finally:
+        _recycler.limit = before
+        _recycler.trim()
 
 
 def address(array: np.ndarray) -> int:

@@ -289,6 +289,12 @@ class Code:
         """Later code loads again what it needs, where LLVM would spill registers to keep it. This is no instruction."""
         self.line('fence syncscope("singlethread") seq_cst')
 
+    def settle(self, vectors: Sequence[Value], registers: str) -> None:
+        """These are computed before any later load, which LLVM would move up until it spills. This is no instruction."""
+        self.line(
+            f'call void asm sideeffect "", "{",".join(registers * len(vectors))}"({", ".join(map(str, vectors))})'
+        )
+
     def return_(self, value: Any = 0) -> None:
         self.line(f"ret {self.value(value)}")
         self._label(self.name())

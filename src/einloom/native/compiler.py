@@ -53,6 +53,11 @@ def host_target() -> Target:
     return Target(triple, cpus[units[wanted]], "", units[wanted])
 
 
+def vector_registers() -> str:
+    """As a constraint of inline assembly names them."""
+    return "w" if host_target().unit is NEON else "v"
+
+
 @cache
 def _machine(target: Target) -> Any:
     llvm = _llvm()

@@ -1,14 +1,17 @@
 """The cost of contracting two tensors, in the time of one flop of a dense matrix product."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from einloom.storage.blocks import Blocks, product_structure
 from einloom.storage.statistics import Support, volume
 
 # Ratios of the times of our own kernels on an AMD Zen 5, rounded to a power of two.
 NEST_FLOP = 2.0  # a flop in a generated loop nest
 DENSE_ENTRY = 32.0  # writing an entry of a dense intermediate and reading it again
+ENTRY = DENSE_ENTRY / 2  # either of the two
+STEP = 2e5  # starting a step
 SPARSE_ENTRY = 512.0  # an entry of an operand or the result of a sparse-sparse product
 SPARSE_PAIR = 64.0  # a multiply-add in a sparse-sparse product
 FORBIDDEN = 1e12
@@ -22,7 +25,8 @@ class Tree(NamedTuple):
     support: Support
     cost: float = 0.0
     children: tuple["Tree", ...] = ()
-    order: tuple[int, ...] = ()  # of an operand's indices
+    order: tuple[int, ...] = ()  # of an operand's indices, or of those of `blocks`
+    blocks: Blocks | None = None
 
     @property
     def sparse(self) -> bool:
@@ -40,6 +44,7 @@ class CostModel:
     output: frozenset[int]
     extents: tuple[int, ...]
     may_densify: bool  # false for a sparse result, whose pattern must not depend on the order
+    entry: float = DENSE_ENTRY
 
     def kept(self, members: int) -> frozenset[int]:
         """The indices that are still needed once the operands `members` are multiplied."""
@@ -58,7 +63,7 @@ class CostModel:
 
     def _product(self, left: Tree, right: Tree, kept: frozenset[int]) -> Tree:
         extents, involved = self.extents, left.indices | right.indices
-        indices = involved & kept
+        indices, order, blocks = involved & kept, tuple[int, ...](), None
         if left.sparse and right.sparse:  # dense tails take part entry by entry
             a, b = (Support(tree.indices, tree.entries(extents)) for tree in (left, right))
             joined = a.join(b, extents)
@@ -76,10 +81,29 @@ class CostModel:
             cost = NEST_FLOP * 2 * walked.tuples * volume(involved - walked.indices, extents)
         else:
             support = Support()
-            cost = 2 * volume(involved, extents) + DENSE_ENTRY * volume(indices, extents)
+            flops, entries = 2 * volume(involved, extents), volume(indices, extents)
+            if left.blocks is not None or right.blocks is not None:
+                terms = [(tree.blocks, tree.order or tuple(tree.indices)) for tree in (left, right)]
+                blocks, flops = dense_product(terms, order := tuple(sorted(indices)), extents)
+                entries = 1 if blocks is None else blocks.size
+            cost = flops + self.entry * entries
             if any(_spans(leaf, indices, left, right) or _pairs(leaf, indices, left, right) for leaf in self.leaves):
                 cost *= FORBIDDEN
-        return Tree(left.members | right.members, indices, support, left.cost + right.cost + cost, (left, right))
+        cost += left.cost + right.cost
+        return Tree(left.members | right.members, indices, support, cost, (left, right), order, blocks)
+
+
+def dense_product(
+    terms: Sequence[tuple[Blocks | None, Sequence[int]]], output: Iterable[int], extents: Sequence[int]
+) -> tuple[Blocks | None, float]:
+    """Of dense or block-sparse operands: the structure of the result, if it has one, and the flops."""
+    kept = list(output)
+    involved = list(dict.fromkeys([*kept, *(index for _, indices in terms for index in indices)]))
+    structures = tuple((blocks, tuple(map(involved.index, own))) for blocks, own in terms if blocks is not None)
+    if not structures:
+        return None, 2 * volume(involved, extents)
+    blocks, points = product_structure(structures, tuple(extents[index] for index in involved), len(kept))
+    return blocks if kept else None, 2.0 * points
 
 
 def masked_product(left: Tree, right: Tree) -> tuple[Tree, Tree] | None:

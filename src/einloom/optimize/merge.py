@@ -51,6 +51,9 @@ def merge_products(graph: Graph) -> Graph:
 def _can_merge(outer: Node, inner: Node) -> bool:
     if not is_product(inner) or inner.dtype != outer.dtype:
         return False
+    kinds = {each.blocks is None for each in (*outer.operands, *inner.operands) if each.sparse}
+    if len(kinds) > 1:
+        return False  # blocks and single entries
     if any(inner.extents[index] != 1 for index in set(inner.output).difference(*inner.inputs)):
         return False  # a broadcast, which a sum over it would have to count
     if _has_a_row_for_each_slice(inner) and outer.ndim and not outer.sparse and inner.size <= outer.size:
@@ -61,7 +64,9 @@ def _can_merge(outer: Node, inner: Node) -> bool:
 
 def _has_a_row_for_each_slice(node: Node) -> bool:
     """As an MTTKRP has."""
-    walked = [indices for operand, indices in node.terms if operand.sparse and operand.ndim > 2]
+    walked = [
+        indices for operand, indices in node.terms if operand.sparse and operand.blocks is None and operand.ndim > 2
+    ]
     return not node.sparse and any(sum(index < node.ndim for index in indices) == 1 for indices in walked)
 
 

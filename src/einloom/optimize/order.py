@@ -1,6 +1,6 @@
 """Splitting each contraction into steps that the scheduler can run.
 
-A step is one operand, two dense ones, two sparse ones with perhaps a third as their mask, or one sparse operand
+A step is one operand, two dense or block-sparse ones, two sparse ones with perhaps a third as their mask, or one sparse operand
 with any number of dense ones.
 """
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from einloom.graph.contraction import contract, without_terms
 from einloom.graph.elementwise import BOOL, Argument, elementwise, ones_at
-from einloom.graph.nodes import Contract, Input, Node, constant
+from einloom.graph.nodes import Contract, Input, Node, constant, make_node
 from einloom.optimize.cost import CostModel, Tree, masked_product
 from einloom.storage.statistics import Support
 
@@ -24,6 +24,8 @@ def ordered(node: Node, search: Search) -> Node:
     if empty := without_terms(node):  # before any partial sum turns "no entries" into a 0 that NaN would spoil
         return empty
     accumulator = node.operation.accumulator
+    if any(operand.blocks is not None for operand in node.operands):
+        return _ordered_blocks(node, search)
 
     def presummed(term: Term, needed: frozenset[int]) -> Term:
         """Sum the indices that nothing else needs, before any product multiplies the work."""
@@ -81,6 +83,24 @@ def ordered(node: Node, search: Search) -> Node:
     return _unless_empty(node, finished(factors(tree), node.output, node.dtype, node.sparse))
 
 
+def _ordered_blocks(node: Node, search: Search) -> Node:
+    """Every step has two operands, and every intermediate with a block-sparse factor is block-sparse."""
+    leaves = (
+        Tree(1 << n, frozenset(indices), Support(), order=indices, blocks=operand.blocks)
+        for n, (operand, indices) in enumerate(node.terms)
+    )
+    extents = dict(enumerate(node.extents))
+
+    def built(tree: Tree) -> Term:
+        if not tree.children:
+            return node.terms[tree.members.bit_length() - 1]
+        output, sparse = sorted(tree.indices), tree.blocks is not None
+        return make_node(node.operation, map(built, tree.children), output, node.dtype, sparse), output
+
+    tree = search(CostModel(tuple(leaves), frozenset(node.output), node.extents, may_densify=False))
+    return make_node(node.operation, map(built, tree.children), node.output, node.dtype, node.sparse, extents)
+
+
 def _unless_empty(node: Node, result: Node) -> Node:
     """Of two operands, a sparse one that is summed on its own gives 0 if it is empty, whatever the other holds."""
     if len(node.operands) != 2 or node.sparse or node.dtype.kind not in "fc":
@@ -93,7 +113,7 @@ def _unless_empty(node: Node, result: Node) -> Node:
 
 
 def _interleaved(first: Sequence[int], second: Sequence[int], kept: frozenset[int]) -> list[int]:
-    """The longer operand's indices, with the other's own in place of the summed ones, which spares BLAS a copy."""
+    """The longer operand's indices, with the other's own in place of the summed ones, so that runs of modes stay together."""
     longer, shorter = sorted((first, second), key=len, reverse=True)
     own = [index for index in shorter if index not in longer]
     if summed := [place for place, index in enumerate(longer) if index not in kept]:

@@ -57,6 +57,8 @@ def sample_dense_operands(graph: Graph) -> Graph:
 
 def _masks(node: Node) -> Iterator[tuple[int, Node, Indices, Indices]]:
     """For each dense operand that is read only at a sparse one's entries: its position, that one, and the modes."""
+    if any(operand.blocks is not None for operand in node.operands):
+        return
     if isinstance(node.operation, Contract):
         masks = [term for term in node.terms if term[0].sparse]
     elif isinstance(node.operation, Map) and node.sparse:
@@ -73,6 +75,8 @@ def _masks(node: Node) -> Iterator[tuple[int, Node, Indices, Indices]]:
 
 def _worth_sampling(dense: Node, mask: Node, modes: Indices) -> bool:
     if dense.sparse or len(modes) < 2 or (len(modes) < mask.ndim and dense.size <= mask.spec.entries):
+        return False
+    if any(operand.blocks is not None for operand in dense.operands):
         return False
     if isinstance(dense.operation, Map):
         return all(not o.sparse or (o.ndim == mask.ndim and max(indices) < dense.ndim) for o, indices in dense.terms)

@@ -1,19 +1,24 @@
 """A plan as text."""
 
+import math
 import string
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 
-from einloom.graph.nodes import Constant, Contract, Indices, Input, Map, Node, constant_value
+from einloom.graph.loop import Loop
+from einloom.graph.nodes import Constant, Contract, Graph, Indices, Input, Map, Node, constant_value
+from einloom.graph.spec import Spec
 from einloom.machine.memory import format_bytes
 from einloom.mapping.mapping import Mapping
 from einloom.report.figures import Totals, format_seconds
 from einloom.report.layouts import choice_for, describe_layout
 from einloom.report.tours import describe_tour
 from einloom.schedule.expressions import Access, Apply, Expr, Literal
-from einloom.schedule.fusion import is_matrix_product
-from einloom.schedule.nest import Assign, Block, Declare, Loop, Prefetch, Tiles
+from einloom.schedule.nest import Assign, Block, Declare, Prefetch, Tiles
+from einloom.schedule.nest import Loop as For
 from einloom.schedule.partials import Partial
-from einloom.schedule.steps import Kernel, Schedule
+from einloom.schedule.steps import Schedule, Step
+from einloom.schedule.strided import Product, Repeat, Strided
 from einloom.schedule.sweeps import SweepName
 from einloom.schedule.tours import Choice
 from einloom.storage.pattern import Pattern
@@ -48,12 +53,19 @@ def describe_totals(totals: Totals, mapping: Mapping) -> list[str]:
     ]
 
 
+def describe_flops(written: float, by_term: float, minimised: float) -> str:
+    counts = (format_count(flops, "flop") for flops in (written, by_term, minimised))
+    return "{} as written, {} with the best order for each term, {} in this plan".format(*counts)
+
+
 def call_text(node: Node, arguments: Sequence[str]) -> str:
     operation = node.operation
     if isinstance(operation, Contract):
         subscripts = f"{','.join(map(letters, node.inputs))}->{letters(node.output)}"
         name = "einsum" if operation.reduce == "add" else operation.reduce
         return f"{name}({subscripts!r}, {', '.join(arguments)})"
+    if isinstance(operation, Strided):
+        return _strided_text(operation, arguments)
     if isinstance(operation, Map):
         name = "cast" if operation.function.__name__ == "asarray" else operation.function.__name__
         if operation.masked and name == "cast" and isinstance(node.operands[1].operation, Constant):
@@ -62,6 +74,22 @@ def call_text(node: Node, arguments: Sequence[str]) -> str:
     if isinstance(operation, Constant):
         return repr(constant_value(node).item())
     return f"{str(operation).split(':')[0]}({', '.join(arguments)})"
+
+
+def _strided_text(operation: Strided, arguments: Sequence[str]) -> str:
+    *forms, result = operation.forms
+    weights = list(operation.weights)
+    if isinstance(operation, Product):
+        subscripts = f"{','.join(letters(form.indices) for form in forms[-2:])}->{letters(result.indices)}"
+        terms = [*arguments[:-2], f"einsum({subscripts!r}, {', '.join(arguments[-2:])})"]
+        weights[:0] = [1] * operation.adds
+    else:
+        terms = [
+            f"select({name})" if form.key else name + f"[{letters(form.indices)}]" * (form.indices != result.indices)
+            for name, form in zip(arguments, forms)
+        ]
+    signed = (f"{'+-'[w < 0]} {f'{abs(w):.6g} * ' * (abs(w) != 1)}{term}" for w, term in zip(weights, terms))
+    return " ".join(signed).removeprefix("+ ")
 
 
 def describe_steps(
@@ -87,14 +115,32 @@ def describe_steps(
         text = expression(node)
         temporaries += number not in schedule.outputs
         names[node] = f"out{schedule.outputs.index(number)}" if number in schedule.outputs else f"t{temporaries}"
-        yield f"  {names[node]}: {node.spec} = {text}"
-        yield f"      {_method(node, kernel, names)}" + (f"; {format_count(step.flops, 'flop')}" if step.flops else "")
+        yield f"  {names[node]}: {_seen(node)} = {text}"
+        yield f"      {_method(step, names)}" + (f"; {format_count(step.flops, 'flop')}" if step.flops else "")
         if kernel and kernel.job and isinstance(walked := kernel.reads[-1].operation, Input):
             chosen = choice_for(kernel, patterns[walked.position]) if walked.position in patterns else None
             yield from (f"      {line}" for line in describe_layout(kernel, chosen))
+        if isinstance(node.operation, Repeat) and step.body:
+            yield from (f"      {line}" for line in _loop(node.operation.loop, step.body, loops))
         if kernel and loops:
             buffers = [*(expression(read) for read in kernel.reads[: kernel.nest.operands]), names[node]]
             yield from (f"        {line}" for line in _block(kernel.nest.body, buffers))
+
+
+def _loop(node: Node, schedule: Callable[[Graph], Schedule], loops: bool) -> Iterator[str]:
+    assert isinstance(node.operation, Loop)
+    cuts = node.operation.cuts(node)
+    cut = [f"{letters((index,))} by {len(parts[0])}" for index, parts in enumerate(cuts) if len(parts) > 1]
+    subscripts = f"{','.join(map(letters, node.inputs))}->{letters(node.output)}"
+    yield f"{math.prod(map(len, cuts)):,} slices of {subscripts!r}: {', '.join(cut) or 'whole'}. The first is:"
+    for body, _ in islice(node.operation.sample(node), 1):
+        yield from describe_steps(schedule(body), loops, {}, {})
+
+
+def _seen(node: Node) -> Spec:
+    """A strided step knows the blocks that its flat result holds."""
+    blocks = node.operation.forms[-1].blocks if isinstance(node.operation, Strided) else None
+    return node.spec if blocks is None else Spec(blocks.shape, node.dtype, blocks.size, blocks=blocks)
 
 
 def letters(indices: Indices) -> str:
@@ -102,10 +148,16 @@ def letters(indices: Indices) -> str:
     return "".join(alphabet[index] if index < len(alphabet) else chr(0x100 + index) for index in indices)
 
 
-def _method(node: Node, kernel: Kernel | None, names: dict[Node, str]) -> str:
+def _method(step: Step, names: dict[Node, str]) -> str:
+    node, kernel = step.node, step.kernel
     if kernel is None:
         if isinstance(node.operation, Contract):
-            return "matrix product" if is_matrix_product(node) else "SpGEMM" + ", masked" * (len(node.operands) > 2)
+            return "SpGEMM" + ", masked" * (len(node.operands) > 2)
+        if isinstance(node.operation, Strided):
+            text = "matrix product" if isinstance(node.operation, Product) else "weighted sum"
+            text += " of blocks" * any(form.blocks is not None for form in node.operation.forms)
+            turned = step.orders[-1] != node.operation.forms[-1].indices
+            return text + ", added in place" * step.in_place + f", stored in mode order {step.orders[-1]}" * turned
         return "NumPy" if isinstance(node.operation, Map) else str(node.operation)
     text = "generated kernel" + (f", {len(kernel.members)} operations fused" if len(kernel.members) > 1 else "")
     if kernel.tour:
@@ -145,7 +197,7 @@ def _block(statements: Block, buffers: list[str]) -> Iterator[str]:
                     f"for {statement.index} in tiles of {statement.vectors} x {statement.lanes} lanes:",
                     statement.body,
                 )
-            elif isinstance(statement, Loop):
+            elif isinstance(statement, For):
                 head, body = f"for {statement.index}:", statement.body
             else:
                 turns = f", {n} at a time" if (n := statement.lanes or len(statement.bodies)) > 1 else ""

@@ -1,6 +1,7 @@
 """Running one rank's steps."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -13,7 +14,10 @@ from einloom.distributed.transport import Transport
 from einloom.graph.nodes import Constant, Input, Opaque, Tensor, constant_value
 from einloom.mapping.localize import Move
 from einloom.mapping.streaming import Accumulate
+from einloom.native.buffers import RECYCLED_IN_ALL, recycling_up_to
+from einloom.runtime.loops import looped
 from einloom.schedule.steps import Schedule
+from einloom.schedule.strided import Repeat
 from einloom.storage.stored import Stored
 
 
@@ -22,7 +26,7 @@ class Executor:
         self._slots: list[Any] = [None] * len(schedule.steps)
         self._inputs: list[tuple[int, int]] = []
         self._steps: list[tuple[int, Callable, tuple[int, ...], tuple[int, ...]]] = []
-        fresh = set()
+        self._peak_bytes, fresh = schedule.peak_bytes, set()
         for number, step in enumerate(schedule.steps):
             operation = step.node.operation
             if isinstance(operation, Input):
@@ -32,8 +36,11 @@ class Executor:
             elif isinstance(operation, Move):
                 assert transport is not None
                 # Panels mean that memory is tight, and the plan has room for their staging only while they move.
-                moving = mover(operation.whole, operation.route, transport, keep_staging=not operation.panel)
+                moving = mover(operation.whole, operation.route, transport, not operation.panel, operation.held)
                 self._steps.append((number, moving, step.inputs, step.releases))
+            elif isinstance(operation, Repeat):
+                looping = looped(step, operation.loop, partial(Executor, transport=None))
+                self._steps.append((number, looping, step.inputs, step.releases))
             else:
                 self._steps.append((number, bind(step), step.inputs, step.releases))
             # A running total is a view of its first term, but that is a result of this call and nothing else reads it.
@@ -54,6 +61,12 @@ class Executor:
         return runner, [dict(self._inputs).get(read, self._slots[read]) for read in self._steps[0][2]]
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        if self._peak_bytes <= RECYCLED_IN_ALL:
+            return self._run(inputs)
+        with recycling_up_to(self._peak_bytes):
+            return self._run(inputs)
+
+    def _run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         slots = self._slots.copy()
         for number, position in self._inputs:
             slots[number] = inputs[position]

@@ -6,15 +6,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
 
-from einloom.graph.nodes import Input
+from einloom.graph.linear import is_contraction
+from einloom.graph.nodes import Graph, Input
 from einloom.machine.constants import Machine
+from einloom.mapping.dealing import deal
 from einloom.mapping.localize import localize
 from einloom.mapping.mapping import Mapping
 from einloom.mapping.routes import moved_bytes, route
 from einloom.native.compiler import host_target
+from einloom.optimize.passes import term_by_term
 from einloom.report.figures import Totals, graph_shape
 from einloom.report.mappings import describe_mapping
-from einloom.report.text import describe_steps, describe_totals
+from einloom.report.text import describe_flops, describe_steps, describe_totals
 from einloom.schedule.indices import Tour
 from einloom.schedule.scheduler import schedule
 from einloom.schedule.steps import Schedule
@@ -35,6 +38,11 @@ class Setting:
     strict: bool = False  # the user set the limit, so even an estimate must be within it
 
 
+def _flops(work: Graph | Schedule) -> int:
+    steps = (work if isinstance(work, Schedule) else schedule(work, host_target().unit, 1)).steps
+    return round(sum(step.flops for step in steps))
+
+
 class Plan:
     """What a call will do. Print it for the steps; `explain()` adds the loops.
 
@@ -45,8 +53,9 @@ class Plan:
     # The tours of sweeps. Without one, a sweep goes through its tensor as that is stored.
     _choices: abc.Mapping[SweepName, Choice] = MappingProxyType({})
 
-    def __init__(self, mapping: Mapping, setting: Setting) -> None:
-        self.mapping, self.setting = mapping, setting
+    def __init__(self, mapping: Mapping, setting: Setting, written: Graph | None = None) -> None:
+        """`written` is the graph as it was traced."""
+        self.mapping, self.setting, self._written = mapping, setting, written or mapping.graph
 
     @cached_property
     def _first(self) -> Schedule:
@@ -95,13 +104,22 @@ class Plan:
 
     @cached_property
     def flops(self) -> int:
-        whole = self._first if self.ranks == 1 else schedule(self.mapping.graph, host_target().unit, 1)
-        return round(sum(step.flops for step in whole.steps))
+        return _flops(self._first if self.ranks == 1 else self.mapping.graph)
+
+    @cached_property
+    def written_flops(self) -> int:
+        """If each product went from left to right, as with `reorder=False`."""
+        return _flops(term_by_term(self._written, reorder=False))
+
+    @cached_property
+    def term_flops(self) -> int:
+        """If each product had its best order, but none were factored or shared an intermediate with another."""
+        return _flops(term_by_term(self._written, reorder=True))
 
     @cached_property
     def comm_bytes(self) -> int:
-        moves = self.mapping.redistributions
-        return sum(moved_bytes(tensor.spec, route(tensor.spec, source, target)) for tensor, source, target, *_ in moves)
+        moves = [(move.tensor.spec, move.source, move.target) for move in self.mapping.redistributions]
+        return sum(way.moved_bytes() if (way := deal(*move)) else moved_bytes(move[0], route(*move)) for move in moves)
 
     @cached_property
     def seconds(self) -> float:
@@ -123,6 +141,10 @@ class Plan:
 
     def explain(self, loops: bool = True) -> str:
         lines = describe_totals(self._totals, self.mapping)
+        if sum(map(is_contraction, self._written.nodes)) > 1 or any(
+            len(n.operands) > 2 for n in self._written.nodes if is_contraction(n)
+        ):
+            lines.append(describe_flops(self.written_flops, self.term_flops, self.flops))
         if self.ranks > 1:
             lines += [*describe_mapping(self.mapping), "Rank 0's blocks and steps:"]
         return "\n".join([*lines, *describe_steps(self._first, loops, self._patterns(), dict(self._choices))])

@@ -25,7 +25,7 @@ def make_plan(graph: Graph, present: Sequence[Layout | None], setting: Setting) 
     """An input that is `present` nowhere yet may be placed for free."""
     leanest = None
     for mapping in _mappings(graph, present, setting):
-        plan = Plan(mapping, setting)
+        plan = Plan(mapping, setting, graph)
         if plan.peak_bytes <= plan.room:
             return plan
         leanest = plan if leanest is None or plan.peak_bytes < leanest.peak_bytes else leanest

@@ -39,7 +39,7 @@ class Group:
 def is_nest(node: Node) -> bool:
     """Whether generated code computes `node`."""
     if isinstance(node.operation, Contract):
-        return not is_sparse_product(node) and not is_matrix_product(node)
+        return not is_sparse_product(node)
     if not isinstance(node.operation, Map):
         return False
     types = node.operation.types[node.operation.function is np.where :]
@@ -48,20 +48,6 @@ def is_nest(node: Node) -> bool:
     safe = all(to.kind == "b" or np.can_cast(o.dtype, to, "same_kind") for o, to in arguments)
     known = getattr(np, name, None) is node.operation.function and types[0].kind in NATIVE.get(name, "")
     return known and safe and len(set(types)) == 1 and np.dtype(np.float16) not in (*types, node.dtype)
-
-
-def is_matrix_product(node: Node) -> bool:
-    """Whether BLAS computes `node`: two dense floating-point operands, a sum over both, and more than a dot product."""
-    if not isinstance(node.operation, Contract) or len(node.operands) != 2 or node.dtype.kind not in "fc":
-        return False
-    left, right = ({index for index in indices if node.extents[index] > 1} for indices in node.inputs)
-    output = {index for index in node.output if node.extents[index] > 1}
-    dense = not any(operand.sparse for operand in node.operands)
-    if left <= right or right <= left:  # a batch of vectors, which a nest takes together where they are interleaved
-        longer = max(node.inputs, key=lambda indices: len((left | right).intersection(indices)))
-        if [index for index in longer if node.extents[index] > 1][-1:] in ([index] for index in left & right & output):
-            return False
-    return dense and bool(left & right - output) and bool(left ^ right) and left ^ right <= output <= left | right
 
 
 def arguments(node: Node) -> list[tuple[Node, tuple[int, ...]]]:

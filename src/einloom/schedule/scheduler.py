@@ -1,22 +1,29 @@
 """From one rank's graph to its steps, and the memory that they need."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 from einloom.graph.indexing import Reshape
+from einloom.graph.loop import Loop
 from einloom.graph.nodes import Constant, Contract, Graph, Indices, Input, Map, Node, Opaque
 from einloom.machine.host import VectorUnit
 from einloom.mapping.localize import Move
 from einloom.schedule.formula import formulate
-from einloom.schedule.fusion import Group, fuse, is_matrix_product
+from einloom.schedule.fusion import Group, fuse
 from einloom.schedule.indices import Tour
 from einloom.schedule.kernels import plan_kernel, plan_walk
+from einloom.schedule.lowering import lower
 from einloom.schedule.matrices import matrix_modes
+from einloom.schedule.orders import choose_orders
 from einloom.schedule.partials import share_partials
 from einloom.schedule.patterns import Merge, Merged, Patterns, align_patterns, keeps_pattern
-from einloom.schedule.products import plan_product
+from einloom.schedule.sequence import in_lean_order
+from einloom.schedule.sides import scratch_bytes
 from einloom.schedule.steps import Kernel, Schedule, Step
+from einloom.schedule.strided import Product, Repeat, Strided, Sum
 from einloom.schedule.sweeps import SweepName, sweep_of, sweeps_in, unfused
 from einloom.schedule.tours import stored_tour
 from einloom.storage.arranged import BUILD_BYTES, layout_bytes
@@ -31,9 +38,11 @@ def schedule(
 
     A sweep takes the tour that `tours` has for it, or else goes through the tensor as it is stored.
     """
-    graph, patterns = align_patterns(graph)
+    graph, patterns = align_patterns(lower(graph))
     moves = {node.operation.number: node for node in graph.nodes if isinstance(node.operation, Move)}
-    nodes = Graph((*(moves[number] for number in sorted(moves)), *graph.outputs)).nodes
+    roots = (*(moves[number] for number in sorted(moves)), *graph.outputs)
+    nodes = in_lean_order(Graph(roots).nodes, roots, graph.outputs)
+    orders = choose_orders(nodes, graph.outputs, unit)
     groups = fuse(nodes, [*graph.outputs, *unfused(nodes)], patterns)
     swept = sweeps_in(groups.values())
     numbers: dict[Node, int] = {}
@@ -43,36 +52,73 @@ def schedule(
     for node, kernel in _kernels(groups, swept, tours or {}, patterns, memory, unit, adapt):
         if kernel is not None and not node.sparse:
             memory[node] = kernel.output_modes
-        if product := plan_product(node, memory) if is_matrix_product(node) else None:
-            memory[node] = product.output
         new_layouts = _layouts(node, kernel) - layouts
         layouts |= new_layouts
         sorting = max((_sort_bytes(*layout) for layout in new_layouts), default=0)
         numbers[node] = len(steps)
-        steps.append(
-            Step(
-                node,
-                tuple(numbers[read] for read in (node.operands if kernel is None else kernel.reads)),
-                kernel,
-                product,
-                work_bytes=product.copied_bytes
-                if product
-                else max(sorting, _work_bytes(node, kernel, memory, threads)),
-                kept_bytes=sum(_layout_bytes(*layout) for layout in new_layouts),
-            )
-        )
+        reads = tuple(numbers[read] for read in (node.operands if kernel is None else kernel.reads))
+        step = Step(node, reads, kernel, kept_bytes=sum(_layout_bytes(*layout) for layout in new_layouts))
+        if isinstance(node.operation, Strided):
+            steps.append(_strided(step, node.operation, ChainMap(orders, memory), lean=not adapt))
+        elif isinstance(node.operation, Repeat):
+            steps.append(_looped(step, node.operation.loop, partial(schedule, unit=unit, threads=threads, adapt=False)))
+        else:
+            steps.append(replace(step, work_bytes=max(sorting, _work_bytes(node, kernel, memory, threads))))
     outputs = tuple(numbers[output] for output in graph.outputs)
     last_read = {read: number for number, step in enumerate(steps) for read in step.inputs if read not in outputs}
+    own = [bool(step.kernel) or isinstance(step.node.operation, Strided) for step in steps]
     viewed = {
-        read for step in steps if isinstance(step.node.operation, Opaque) and not step.kernel for read in step.inputs
+        read
+        for n, step in enumerate(steps)
+        if isinstance(step.node.operation, Opaque) and not own[n]
+        for read in step.inputs
     }
-    owned = {number for number, step in enumerate(steps) if step.kernel or step.product} - viewed
+    owned = {number for number in range(len(steps)) if own[number]} - viewed
     for number, step in enumerate(steps):
         releases = {read for read in step.inputs if last_read.get(read) == number}
         spare = tuple(read in releases & owned and step.inputs.count(read) == 1 for read in step.inputs)
-        steps[number] = replace(step, releases=tuple(releases), spare=spare)
+        steps[number] = replace(step, releases=tuple(releases), spare=spare, in_place=_is_in_place(step, spare))
     sweeps = {name: sweep_of(own) for name, own in swept.items()}
-    return Schedule(tuple(steps), outputs, _peak_bytes(steps, outputs), sweeps)
+    return Schedule(tuple(steps), outputs, _peak_bytes(steps, outputs, threads), sweeps)
+
+
+def _strided(step: Step, operation: Strided, orders: Mapping[Node, Indices], lean: bool) -> Step:
+    node = step.node
+    plain = (
+        n.output if f.blocks is None else tuple(range(len(f.blocks.shape)))
+        for n, f in zip((*node.operands, node), operation.forms)
+    )
+    own = (
+        order if len(order) != len(orders.get(n, ())) else orders[n] for n, order in zip((*node.operands, node), plain)
+    )
+    cast = sum(operand.size * node.dtype.itemsize for operand in node.operands if operand.dtype != node.dtype)
+    packed = max(operand.size for operand in node.operands[-2:]) * isinstance(operation, Product)
+    scratch = scratch_bytes(packed * node.dtype.itemsize, lean)
+    return replace(step, orders=tuple(own), scratch_bytes=scratch, work_bytes=cast)
+
+
+def _looped(step: Step, node: Node, body: Callable[[Graph], Schedule]) -> Step:
+    """Beside its body's peak, a loop holds a slice of each sparse operand, and it sorts a sparse result."""
+    assert isinstance(node.operation, Loop)
+
+    def held(graph: Graph) -> int:
+        inputs = [inner for inner in graph.nodes if isinstance(inner.operation, Input) and inner.sparse]
+        return sum(own.spec.nbytes for own in inputs if own.shape != node.operands[own.operation.position].shape)  # type: ignore[union-attr]
+
+    bodies = [graph for graph, _ in node.operation.sample(node)]
+    largest = max(bodies, key=lambda graph: sum(inner.spec.nbytes for inner in graph.nodes), default=None)
+    work = body(largest).peak_bytes + held(largest) if largest else 0
+    sorting = (SORT_BYTES + 16 * node.ndim) * node.spec.entries * step.node.sparse
+    return replace(step, body=body, work_bytes=work + sorting)
+
+
+def _is_in_place(step: Step, spare: tuple[bool, ...]) -> bool:
+    """A sum may also start from a term that nothing else needs, if that lies as its result will."""
+    operation = step.node.operation
+    if not isinstance(operation, Sum) or operation.adds:
+        return isinstance(operation, Strided) and operation.adds
+    alike = operation.forms[0] == operation.forms[-1] and step.orders[0] == step.orders[-1]
+    return alike and spare[0] and operation.weights[0] == 1 and step.node.operands[0].dtype == step.node.dtype
 
 
 def _kernels(
@@ -128,7 +174,7 @@ def _layouts(node: Node, kernel: Kernel | None) -> set[tuple[Node, Indices | Tou
         return {(kernel.reads[-1], kernel.tour)} if kernel.tour.arrangement.bits else set()
     if kernel is not None:
         wanted = zip(kernel.reads, [*(packing.axes for packing in kernel.packings), kernel.order or ()])
-    elif isinstance(node.operation, Contract) and not is_matrix_product(node):
+    elif isinstance(node.operation, Contract):
         wanted = ((node.operands[number], order) for number, order in matrix_modes(node).operands)
     else:
         return set()
@@ -170,18 +216,18 @@ def _is_view(node: Node) -> bool:
     return node.operation.view and (isinstance(node.operation, Merged) or not node.operands[0].sparse)
 
 
-def _peak_bytes(steps: list[Step], outputs: tuple[int, ...]) -> int:
+def _peak_bytes(steps: list[Step], outputs: tuple[int, ...], threads: int) -> int:
     """The most that is ever held beside the inputs."""
     owners: list[int] = []
     sizes: dict[int, int] = {}
     for number, step in enumerate(steps):
         node = step.node
-        owners.append(owners[step.inputs[0]] if _is_view(node) else number)
+        owners.append(owners[step.inputs[0]] if _is_view(node) or step.in_place else number)
         if isinstance(node.operation, Merge):
             sizes[number] = node.spec.nbytes + node.spec.entries * node.operands[1].dtype.itemsize
         elif keeps_pattern(node) and number not in outputs:
             sizes[number] = node.spec.entries * node.dtype.itemsize
-        elif not _is_view(node) and not isinstance(node.operation, Input):
+        elif owners[number] == number and not isinstance(node.operation, Input):
             sizes[number] = node.spec.nbytes
     last_read = {owners[read]: number for number, step in enumerate(steps) for read in step.inputs}
     last_read.update((owners[output], len(steps)) for output in outputs)
@@ -192,5 +238,7 @@ def _peak_bytes(steps: list[Step], outputs: tuple[int, ...]) -> int:
         held -= sum(
             sizes.get(owner, 0) for owner in {owners[read] for read in step.inputs} if last_read[owner] == number
         )
-    copied = sum(steps[output].node.spec.nbytes for output in outputs if output not in sizes)
-    return max(peak, held + copied)
+    copied = sum(
+        steps[output].node.spec.nbytes for output in outputs if output not in sizes and not steps[output].in_place
+    )
+    return max(peak, held + copied) + threads * max((step.scratch_bytes for step in steps), default=0)

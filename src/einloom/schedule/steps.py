@@ -1,17 +1,17 @@
 """One rank's work as a list of steps, which say what to do and leave how to a back end."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from einloom.graph.nodes import Indices, Node
+from einloom.graph.nodes import Graph, Indices, Node
 from einloom.machine.host import VectorUnit
 from einloom.schedule.formula import Formula
 from einloom.schedule.indices import Tour
 from einloom.schedule.jobs import Job
 from einloom.schedule.nest import Nest
-from einloom.schedule.products import Product
 from einloom.schedule.sweeps import Sweep, SweepName
 
 
@@ -57,8 +57,11 @@ class Kernel:
 class Step:
     node: Node
     inputs: tuple[int, ...]  # earlier steps
-    kernel: Kernel | None  # with neither this nor the next, the node's operation says it all
-    product: Product | None = None  # for BLAS
+    kernel: Kernel | None  # without one, the node's operation says it all
+    orders: tuple[Indices, ...] = ()  # of a strided step: the modes of each operand and of the result, from the slowest
+    in_place: bool = False  # the result is its first input, added to
+    scratch_bytes: int = 0  # of a strided product, for each thread
+    body: "Callable[[Graph], Schedule] | None" = None  # of a loop: schedules it for one kind of slice
     releases: tuple[int, ...] = ()  # results that no later step reads
     spare: tuple[bool, ...] = ()  # for each input, whether it is one of those and nothing else shares its memory
     work_bytes: int = 0  # while it runs, beside its inputs and its result

@@ -66,10 +66,3 @@ def matching_groups(old: Sequence[int], new: Sequence[int]) -> Iterator[tuple[sl
             m, n = (m + 1, n) if left < right else (m, n + 1)
         yield slice(i, m), slice(j, n)
         i, j = m, n
-
-
-def concatenate(blocks: Sequence[Stored], mode: int, shape: tuple[int, ...]) -> Stored:
-    columns = [np.concatenate([block.pattern.column(m) for block in blocks]) for m in range(len(shape))]
-    offsets = np.cumsum([0, *(block.shape[mode] for block in blocks[:-1])])
-    columns[mode] = columns[mode] + np.repeat(offsets, [len(block.values) for block in blocks])
-    return from_coordinates(columns, np.concatenate([block.values for block in blocks]), shape)

@@ -12,6 +12,7 @@ from einloom.native.builder import WORD, Code, Value
 from einloom.native.chunks import split_work
 from einloom.native.routine import FAILED, Chunk, generated
 from einloom.storage.arranged import Arranged
+from einloom.storage.blocks import Blocks, spread
 from einloom.storage.keys import linear_keys, run_starts, stable_order
 from einloom.storage.levels import Compressed, Dense
 from einloom.storage.pattern import Pattern
@@ -193,6 +194,16 @@ def from_dense(array: np.ndarray) -> Stored:
     """The entries of `array` that are not zero."""
     columns = np.nonzero(array)
     return Stored(Pattern.from_sorted(columns, array.shape, len(columns[0])), array[columns])
+
+
+def from_blocks(blocks: Blocks, values: np.ndarray) -> Stored:
+    """Every entry of every block."""
+    numbers, rest = spread(blocks.extents.prod(axis=1))
+    columns = []
+    for mode in reversed(range(len(blocks.shape))):
+        rest, within = np.divmod(rest, blocks.extents[numbers, mode])
+        columns.append(blocks.starts[numbers, mode] + within)
+    return from_coordinates(columns[::-1], values, blocks.shape)
 
 
 def check_coordinates(column: np.ndarray, extent: int, name: str) -> None:

@@ -6,8 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from einloom.backends.cpu.blas import THREADED_FROM, blas_threads, matrix_product
+from einloom.backends.cpu.dense.steps import strided_step
 from einloom.backends.cpu.inverse import inverter
+from einloom.backends.cpu.lapack import THREADED_FROM, blas_threads
 from einloom.backends.cpu.merge import merge
 from einloom.backends.cpu.runner import DenseRunner, KernelRunner
 from einloom.backends.cpu.spgemm.tensors import sparse_product
@@ -17,6 +18,7 @@ from einloom.graph.nodes import Contract, Indices, Map, Node, Opaque, Tensor
 from einloom.machine.memory import require_memory
 from einloom.schedule.patterns import Merge
 from einloom.schedule.steps import Step
+from einloom.schedule.strided import Strided
 from einloom.storage.stored import Stored
 
 LAPACK_THREADS_FROM = 1e8  # flops. Below that they gain little, and then spin beside the kernels that follow.
@@ -32,7 +34,9 @@ def bind(step: Step) -> Callable:
     if isinstance(operation, Inverse) and (invert := inverter(node)):
         return invert
     if isinstance(operation, Contract):
-        return matrix_product(node, step.product, step.spare) if step.product else sparse_product(node)
+        return sparse_product(node)
+    if isinstance(operation, Strided):
+        return strided_step(step)
     if isinstance(operation, Map):
         return partial(_call_ufunc, node, operation)
     if isinstance(operation, Merge):

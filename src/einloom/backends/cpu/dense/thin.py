@@ -1,9 +1,6 @@
-"""Dense products with one long side and two short ones, in registers and on einloom's own threads.
+"""Dense products with one long side and two short ones, which would not repay packing an operand."""
 
-BLAS packs its operands, which thin products do not repay, and its idle workers spin beside the kernel that comes next.
-"""
-
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -16,6 +13,8 @@ from einloom.native.builder import Code, Value, Variable
 from einloom.native.chunks import repays_sharing, split_work
 from einloom.native.compiler import host_target
 from einloom.native.routine import Chunk, generated
+from einloom.schedule.boxes import Boxes
+from einloom.schedule.sides import RESULT
 
 # Chosen beside OpenBLAS on an AMD Zen 5.
 LEAST_LENGTH = 16  # of the long side
@@ -29,21 +28,34 @@ Multiply = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def thin_product(
-    left: np.ndarray, right: np.ndarray, shape: tuple[int, ...], gram: bool, spare: bool
+    boxes: Boxes, dtype: np.dtype, shape: tuple[int, ...], is_same: bool, spare: Sequence[bool]
 ) -> Multiply | None:
-    """For matrices that lie in memory like these: what gives their product, in C order and of this `shape`.
+    """For one merged box: what gives the product, in C order and of this `shape`, unless it is not thin.
 
-    None if BLAS should do it. With `gram`, the left one is the transpose of the right one. If it is `spare`, the
-    product may be written over it.
+    With `is_same`, both operands are one array. The product may be written over one that is `spare`.
     """
-    (rows, inner), columns, dtype = left.shape, right.shape[1], right.dtype
-    if dtype.kind != "f" or columns not in WIDTHS or not right.flags.c_contiguous:
+    extents, strides = boxes.largest()
+    digits = sorted(zip(strides[:-1], extents), key=lambda digit: digit[0][RESULT])
+    if dtype.kind != "f" or len(digits) != 3 or digits[1][1] not in WIDTHS:
         return None
-    seconds = 2 * rows * inner * columns / FLOP_RATE + (left.nbytes + max(rows, inner) * columns * 8) / BYTE_RATE
-    seconds *= repays_sharing(seconds, left.nbytes + right.nbytes)
+    (_, inner), (column_steps, columns), (_, rows) = digits
+    first = int(bool(column_steps[0]))
+    left, right = (tuple(own[tensor] for own, _ in digits) for tensor in (first, 1 - first))
+    if right != (columns, 1, 0) or digits[0][0][RESULT] or left not in ((1, 0, inner), (rows, 0, 1)):
+        return None
+    multiply = _thin(rows, inner, columns, dtype, shape, left[0] == 1, is_same and rows == columns, spare[first])
+    return (lambda a, b: multiply(b, a)) if multiply and first else multiply
+
+
+def _thin(
+    rows: int, inner: int, columns: int, dtype: np.dtype, shape: tuple[int, ...], by_rows: bool, gram: bool, spare: bool
+) -> Multiply | None:
+    left_bytes, right_bytes = rows * inner * dtype.itemsize, inner * columns * dtype.itemsize
+    seconds = 2 * rows * inner * columns / FLOP_RATE + (left_bytes + max(rows, inner) * columns * 8) / BYTE_RATE
+    seconds *= repays_sharing(seconds, left_bytes + right_bytes)
     create, like = allocator(shape, dtype, always_aligned=True), np.empty(0, dtype)
-    if left.flags.c_contiguous and rows >= LEAST_LENGTH and right.nbytes <= SMALL_BYTES:
-        over = spare and inner == columns and left.nbytes >= ALIGNED_FROM
+    if by_rows and rows >= LEAST_LENGTH and right_bytes <= SMALL_BYTES:
+        over = spare and inner == columns and left_bytes >= ALIGNED_FROM
         job = _tall.job(split_work(seconds), like, like, like, rows, inner=inner, columns=columns, over=over)
 
         def tall(left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -51,7 +63,7 @@ def thin_product(
             return result
 
         return tall
-    if not left.flags.f_contiguous or inner < LEAST_LENGTH or rows * columns * dtype.itemsize > SMALL_BYTES:
+    if by_rows or inner < LEAST_LENGTH or rows * columns * dtype.itemsize > SMALL_BYTES:
         return None
     size = rows * columns
     split, stride = split_work(seconds / (1 + gram), 3 * size * dtype.itemsize / BYTE_RATE), size + CACHE_LINE

@@ -1,0 +1,1 @@
+"""Products and sums of dense and block-sparse tensors."""
