@@ -17,7 +17,7 @@ SPARSE_KINDS = ["tensor", "csr", "csc", "coo", "messy", "csr64"]
 def dense(value):
     if isinstance(value, el.DistTensor):
         value = el.gather(value)
-    if isinstance(value, el.SparseTensor):
+    if isinstance(value, el.SparseTensor | el.BlockTensor):
         return value.to_dense()
     return value.toarray() if sp.issparse(value) else np.asarray(value)
 
@@ -59,6 +59,15 @@ def as_kind(array, kind, rng):
         operand[...] = array
     operand.flags.writeable = kind != "readonly"
     return operand, array
+
+
+def in_blocks(array, rng, density=0.6):
+    """Cut at random, with some blocks absent: the operand, and the plain array that it stands for."""
+    cuts = [np.sort(rng.integers(extent + 1, size=rng.integers(3))) for extent in array.shape]
+    tiles = [np.diff(own, prepend=0, append=extent).tolist() for own, extent in zip(cuts, array.shape)]
+    present = rng.random([len(own) for own in tiles]) < density
+    kept = present[np.ix_(*(np.repeat(range(len(own)), own) for own in tiles))]
+    return el.blocked(array, tiles, present), np.where(kept, array, 0)
 
 
 def messy_csr(array, rng):

@@ -42,10 +42,10 @@ def spread(operands, rng):
     return placed
 
 
-def run_forced(function, operands, rng):
-    """The results under any order, grid, assignments and panels, with the bytes that the plan predicts and sends."""
+def run_forced(function, operands, rng, sliced=0):
+    """The results under any order, grid, assignments and panels, and up to so many times `sliced` more finely."""
     traced, grid, ranks = trace(function, tuple(operands), {}), random_grid(rng), world().ranks
-    graph = pick(rng, next(candidates(traced.graph, orders=4)))
+    graph = pick(rng, [*itertools.islice(candidates(traced.graph, orders=4), sliced + 1)][-1])
 
     def assignment(indices):
         return tuple(pick(rng, [-1, *indices, *indices]) for _ in grid)
@@ -57,7 +57,7 @@ def run_forced(function, operands, rng):
     plan, data, before = Plan(mapping, Setting(True, ranks, 1, el.Machine())), [], el.bytes_sent()
     flatten([*operands, *traced.captured], [], data)
     results = Call(traced, plan)(data)
-    is_exact = ranks > 1 and not any(node.sparse for node in graph.nodes)
+    is_exact = ranks > 1 and not any(node.sparse and node.blocks is None for node in graph.nodes)
     sent = sum(world().share(el.bytes_sent() - before))
     assert sent == plan.comm_bytes or not is_exact, f"{sent} bytes were sent for\n{plan}"
     return results

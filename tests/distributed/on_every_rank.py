@@ -5,6 +5,7 @@ import sys
 import threading
 import tracemalloc
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,7 +15,8 @@ from mpi4py import MPI
 import einloom as el
 from einloom.distributed import mpi, redistribute
 from einloom.native import buffers
-from tests.cases import random_einsum, random_program
+from einloom.optimize import passes
+from tests.cases import WITH_BLOCKS, random_einsum, random_equations, random_program
 from tests.distributed.forced import run_forced, spread
 from tests.oracle import assert_matches, dense, stored
 
@@ -61,6 +63,28 @@ def check_random_programs():
         for results in (run_forced(function, distributed, rng), el.program(function)(*distributed)):
             for result, expected in zip(results, function(*arrays)):
                 np.testing.assert_allclose(dense(result), expected, rtol=1e-9, atol=1e-9)
+
+
+def check_random_work_on_blocks():
+    for number, rng in enumerate(seeded()):
+        function, operands, arrays = (random_equations(rng, 0.7), random_program(rng, **WITH_BLOCKS))[number % 2]
+        with mock.patch.object(passes, "LEAST_CAP", 60):
+            results = run_forced(function, spread(operands, rng), rng, sliced=number % 3)
+        for result, expected in zip(results, function(*arrays)):
+            np.testing.assert_allclose(dense(result), expected, rtol=1e-9, atol=1e-9 * np.abs(expected).max(initial=1))
+
+
+def check_blocks_are_shared_by_their_work():
+    tiles = [(96, *[4] * 24)] * 2  # half of the rows hold nearly all the work
+    matrix = el.blocked(np.random.default_rng(0).random((192, 192)), tiles, np.eye(25, dtype=bool))
+    a = el.distribute(matrix if RANK == 0 else None)
+    square, sent = counted(lambda: a @ a)
+    assert sent == el.einsum_plan("ij,jk->ik", a, a).comm_bytes
+    assert_matches(square, matrix.to_dense() @ matrix.to_dense())
+    assert np.array_equal(a.local.to_dense(), matrix.to_dense()[a.local_slices])
+    assert max(WORLD.allgather(a.local.nnz)) < 1.02 * matrix.nnz / RANKS
+    whole = el.gather(a, root=0)
+    assert whole is None if RANK else whole.blocks.keys() == matrix.blocks.keys()
 
 
 def check_dense_programs_send_the_predicted_bytes():

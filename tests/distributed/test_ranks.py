@@ -11,7 +11,7 @@ PRELUDE = "import sys, numpy as np, einloom as el; from mpi4py import MPI; x = e
 def test_every_check_passes_on_real_ranks(ranks, tmp_path):
     done = launch("-m", "tests.distributed.on_every_rank", tmp_path, ranks=ranks)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("passed") == 13
+    assert done.stdout.count("passed") == 15
 
 
 @pytest.mark.parametrize("ranks", [5, 6, 7, 8])

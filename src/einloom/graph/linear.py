@@ -51,9 +51,11 @@ def is_exact(weight: float) -> bool:
 
 
 def is_contraction(node: Node) -> bool:
-    """Whether `node` adds up products, so that its rounding depends on the plan anyway."""
-    sums = isinstance(node.operation, Contract) and node.operation.reduce == "add"
-    return sums and is_strided(node) and bool(set(node.extents[node.ndim :]) - {1})
+    """Whether `node` is a product that is not element-wise, so that its rounding may depend on the plan anyway."""
+    if not isinstance(node.operation, Contract) or node.operation.reduce != "add" or not is_strided(node):
+        return False
+    long = {index for index, extent in enumerate(node.extents) if extent != 1}
+    return not long <= set(node.output) or (len(node.operands) > 1 and not any(long <= set(own) for own in node.inputs))
 
 
 def is_whole(node: Node, indices: Indices) -> bool:
@@ -72,16 +74,13 @@ class Sums:
         """With `shared`, a sum also takes in what it reads several times, as it does X in X - X.T."""
         self._own = {node: found for node in graph.nodes if (found := summands(node))}
         rounded: set[Node] = set()
-        single: set[Node] = set()
         for node in graph.nodes:
-            operands = [operand for _, (operand, _) in self._own.get(node, ())]
-            if is_contraction(node) or rounded.intersection(operands):
+            if is_contraction(node) or any(operand in rounded for _, (operand, _) in self._own.get(node, ())):
                 rounded.add(node)
-            if len(operands) == 1 and (operands[0] in single or operands[0] not in self._own):
-                single.add(node)
         self.private: dict[Node, Node] = {}  # for each node that only one sum reads, and reads whole: that sum
         self._absorbed: dict[Node, Node] = {}
         scales: dict[Node, float] = {}
+        later: set[Node] = set()  # parts of a sum that do not start it
         outputs = set(graph.outputs)
         for node in reversed(graph.nodes):
             readers = list(dict.fromkeys(graph.readers[node]))
@@ -93,10 +92,12 @@ class Sums:
                 continue
             self.private[node] = owners.pop()
             weight = max((own * scales.get(reader, 1) for reader, _, own, _ in uses), key=abs)
-            keeps_rounding = len(uses) == 1 and not uses[0][1] and is_exact(weight)
+            is_later = len(uses) > 1 or uses[0][1] > 0 or readers[0] in later
+            keeps_rounding = not is_later and is_exact(weight) and not (shared and self.private[node] in rounded)
             may_join = node in self._own and (shared or len(uses) == 1) and _WEIGHTS[0] <= abs(weight) <= _WEIGHTS[1]
-            if may_join and (keeps_rounding or node in rounded or node in single):
+            if may_join and (keeps_rounding or node in rounded or len(self._own[node]) == 1):
                 self._absorbed[node], scales[node] = self.private[node], weight
+                later.update([node] * is_later)
         self.weights: dict[Node, Weights] = {}
         inner: dict[Node, Weights] = {}
         for node, own in self._own.items():

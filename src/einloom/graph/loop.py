@@ -83,6 +83,9 @@ class Loop(Opaque):
             if isinstance(operation := node.operation, Input):
                 spec = specs[operation.position]
                 operation, extents = replace(operation, nnz=spec.nnz, blocks=spec.blocks), spec.shape
+            elif isinstance(operation, Loop):
+                (whole,) = operation.sized([operand.spec for operand in operands]).outputs
+                operation, extents = replace(operation, blocks=whole.blocks), (*whole.shape, *extents[node.ndim :])
             new[node] = replace(node, operation=operation, operands=operands, extents=extents)
         return Graph((new[self.body.outputs[0]],))
 

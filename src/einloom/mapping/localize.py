@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from einloom.graph.blocked import Filled
 from einloom.graph.indexing import select
 from einloom.graph.loop import Loop
@@ -79,7 +81,10 @@ def localize(mapping: Mapping, process_rank: int) -> Graph:
         wanted = (
             way.wanted.of(process_rank) if isinstance(way, Route) else read.target.block(tensor.shape, process_rank)
         )
-        if way.is_local:
+        if panel and isinstance(way, Deal):  # which moves all panels at once
+            ends = cut(len(wanted[panel.mode]), np.array([panel.number, panel.number + 1]), panel.parts).tolist()
+            arrived[read, panel] = select(placed(read), [range(*ends) if m == panel.mode else None for m in held.output])
+        elif way.is_local:
             key = [None if len(w) == len(o) else w for w, o in zip(within(wanted, own), own)]
             arrived[read, panel] = select(held, key)
         else:

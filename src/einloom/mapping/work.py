@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from einloom.graph.loop import Loop
-from einloom.graph.nodes import Contract, Graph, Indices, Map, Node, Opaque
+from einloom.graph.nodes import Contract, Graph, Indices, Node, Opaque
 from einloom.graph.spec import Spec
 from einloom.machine.constants import Machine
 from einloom.mapping.prices import REPLICATED
+from einloom.optimize.cost import is_fused, is_nest
 from einloom.storage.statistics import volume
 
 STEP_SECONDS = 5e-6  # the interpreter's part
@@ -40,26 +41,11 @@ def work_terms(node: Node, graph: Graph, machine: Machine) -> list[Term]:
         return []
     if isinstance(node.operation, Opaque) and node.operation.view and not node.sparse:
         return [Term(STEP_SECONDS, ())]
-    stored = [term for term in node.terms if not _is_fused(term[0], graph)]
-    stored += [(node, node.output)] * (not _is_fused(node, graph))
-    passes = BLAS_PASSES if isinstance(node.operation, Contract) and not _is_nest(node) else 1
+    stored = [term for term in node.terms if not is_fused(term[0], graph)]
+    stored += [(node, node.output)] * (not is_fused(node, graph))
+    passes = BLAS_PASSES if isinstance(node.operation, Contract) and not is_nest(node) else 1
     traffic = (Term(passes * tensor.spec.nbytes / machine.memory_bandwidth, indices) for tensor, indices in stored)
     return [Term(STEP_SECONDS, ()), *flop_terms(node, machine), *traffic]
-
-
-def _is_elementwise(node: Node) -> bool:
-    return isinstance(node.operation, Contract | Map) and len(node.extents) == node.ndim
-
-
-def _is_nest(node: Node) -> bool:
-    is_dense_product = len(node.operands) > 1 and not any(_has_coordinates(operand.spec) for operand in node.operands)
-    return _is_elementwise(node) or (isinstance(node.operation, Contract) and not is_dense_product)
-
-
-def _is_fused(node: Node, graph: Graph) -> bool:
-    """Whether the scheduler is likely to compute `node` inside its one reader."""
-    readers = graph.readers[node]
-    return _is_elementwise(node) and graph.uses[node] == len(readers) == 1 and _is_nest(readers[0])
 
 
 def entry_bytes(spec: Spec) -> int:

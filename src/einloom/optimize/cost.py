@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from einloom.graph.nodes import Contract, Graph, Map, Node
 from einloom.storage.blocks import Blocks, product_structure
 from einloom.storage.statistics import Support, volume
 
@@ -85,7 +86,7 @@ class CostModel:
             if left.blocks is not None or right.blocks is not None:
                 terms = [(tree.blocks, tree.order or tuple(tree.indices)) for tree in (left, right)]
                 blocks, flops = dense_product(terms, order := tuple(sorted(indices)), extents)
-                entries = 1 if blocks is None else blocks.size
+                entries = entries if blocks is None else blocks.size
             cost = flops + self.entry * entries
             if any(_spans(leaf, indices, left, right) or _pairs(leaf, indices, left, right) for leaf in self.leaves):
                 cost *= FORBIDDEN
@@ -103,7 +104,26 @@ def dense_product(
     if not structures:
         return None, 2 * volume(involved, extents)
     blocks, points = product_structure(structures, tuple(extents[index] for index in involved), len(kept))
-    return blocks if kept else None, 2.0 * points
+    inherits = any(index < len(kept) for _, indices in structures for index in indices)
+    return blocks if inherits else None, 2.0 * points
+
+
+def _is_elementwise(node: Node) -> bool:
+    return isinstance(node.operation, Contract | Map) and all(extent == 1 for extent in node.extents[node.ndim :])
+
+
+def is_nest(node: Node) -> bool:
+    """Whether the scheduler is likely to give `node` a loop nest."""
+    if _is_elementwise(node) or not isinstance(node.operation, Contract):
+        return _is_elementwise(node)
+    walks = any(operand.sparse and operand.blocks is None for operand in node.operands)
+    return walks or all(set(indices) == set(node.inputs[0]) for indices in node.inputs)
+
+
+def is_fused(node: Node, graph: Graph) -> bool:
+    """Whether the scheduler is likely to compute `node` inside its one reader."""
+    readers = graph.readers[node]
+    return _is_elementwise(node) and graph.uses[node] == len(readers) == 1 and is_nest(readers[0])
 
 
 def masked_product(left: Tree, right: Tree) -> tuple[Tree, Tree] | None:

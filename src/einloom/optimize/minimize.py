@@ -11,8 +11,7 @@ from random import Random
 
 import numpy as np
 
-from einloom.graph.contraction import is_product
-from einloom.graph.linear import Sums, factor_of, is_strided, is_whole
+from einloom.graph.linear import Sums, factor_of, is_contraction, is_whole
 from einloom.graph.nodes import Contract, Graph, Indices, Map, Node, constant, depth_first, make_node
 from einloom.optimize.algebra import Algebra, Atom, Factor, Monomial, Placings, Total, Value, add_term
 from einloom.optimize.cost import ENTRY
@@ -24,6 +23,7 @@ BUDGET = 400_000  # steps, each a look at a common factor or at a split; they ta
 TRIALS, FRUITLESS = 64, 16  # in all, and in a row
 SUBSETS = 100_000  # that the products of a program may have between them, counting 3 ** factors for each
 INLINED_UP_TO = 6  # factors, as a product takes in one that others read too
+LARGEST_WEIGHT = 1024  # that a value leaves to its readers; along a chain of steps, more could add up to an overflow
 NOISE = 1.0  # in the logarithm of a gain
 GAIN = 0.98  # of the cost with the best order for each term, which is kept otherwise
 
@@ -33,7 +33,7 @@ Weighted = tuple[float, Factor]  # the labels are modes of a node
 def minimized(graph: Graph) -> Graph | None:
     """None if nothing is gained over ordering each product on its own. Products are merged already."""
     sums = Sums(graph, shared=True)
-    products = {node for node in graph.nodes if _is_monomial(node) and not sums.absorbs(node)}
+    products = set(filter(_is_monomial, graph.nodes))
     read = Counter(operand for node in products for operand in set(node.operands) if operand.ndim)
     is_placed_twice = any(len(own) > len({leaf for leaf, _ in own}) for own in sums.weights.values())
     is_read_twice = max(read.values(), default=0) > 1 or any(
@@ -64,12 +64,10 @@ def minimized(graph: Graph) -> Graph | None:
 
 def _is_monomial(node: Node) -> bool:
     """Element-wise products are left to fusion."""
-    if not is_product(node) or not is_strided(node) or len(node.operands) > EXACT_UP_TO:
+    if not is_contraction(node) or len(node.operands) > EXACT_UP_TO:
         return False
-    long = {index for index, extent in enumerate(node.extents) if extent > 1}
-    is_elementwise = long <= set(node.output) and any(long <= set(indices) for indices in node.inputs)
     alike = all(operand.dtype == node.dtype for operand in node.operands if not factor_of(operand))
-    return alike and not is_elementwise and set(node.output) <= set().union(*node.inputs)
+    return alike and set(node.output) <= set().union(*node.inputs)
 
 
 class _Reader:
@@ -107,6 +105,8 @@ class _Reader:
                 weight, (value, modes) = found
                 found = algebra.total({value: {modes: weight}}, dense=not node.sparse)
                 self.keeps_structures &= (found[1].value.blocks is None) == (node.blocks is None)
+            if not 1 / LARGEST_WEIGHT <= abs(found[0]) <= LARGEST_WEIGHT:
+                found = 1.0, Factor(algebra.placed(*found, found[1].value.blocks is None), node.output)
             if node not in sums.private:
                 given.add(found[1].value)
             self.values[node] = found

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from einloom.graph.blocked import has_blocks
 from einloom.graph.contraction import contract, without_terms
 from einloom.graph.elementwise import BOOL, Argument, elementwise, ones_at
 from einloom.graph.nodes import Contract, Input, Node, constant, make_node
@@ -21,11 +22,11 @@ Term = tuple[Node, Sequence[int]]
 def ordered(node: Node, search: Search) -> Node:
     if not isinstance(node.operation, Contract) or len(node.operands) == 1:
         return node
+    if has_blocks(node):
+        return _ordered_blocks(node, search)
     if empty := without_terms(node):  # before any partial sum turns "no entries" into a 0 that NaN would spoil
         return empty
     accumulator = node.operation.accumulator
-    if any(operand.blocks is not None for operand in node.operands):
-        return _ordered_blocks(node, search)
 
     def presummed(term: Term, needed: frozenset[int]) -> Term:
         """Sum the indices that nothing else needs, before any product multiplies the work."""

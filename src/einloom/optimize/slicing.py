@@ -5,12 +5,13 @@ makes just the slices of them that it needs. What is still too large there gets 
 """
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
+from statistics import fmean
 
 from einloom.graph.loop import Loop
 from einloom.graph.nodes import Constant, Contract, Graph, Input, Map, Node, depth_first, leaf, make_node
-from einloom.optimize.cost import ENTRY, STEP
+from einloom.optimize.cost import ENTRY, STEP, is_fused
 
 MOST_SLICES = 2**32  # of all loops around a step; more would not end in a lifetime
 MOST_USES = 2000  # of nodes in one body; a node is there once for each way in which it is sliced
@@ -21,22 +22,24 @@ Use = tuple[Node, Labels]  # with a label for each mode
 
 def largest_intermediate(graph: Graph) -> int:
     """In bytes, among those that slices could stand in for."""
-    return max((node.spec.nbytes for node in graph.nodes if _can_slice(node) and node not in graph.outputs), default=0)
+    made = (node for node in graph.nodes if _can_slice(node) and node not in graph.outputs)
+    return max((node.spec.nbytes for node in made if _is_stored(node, graph)), default=0)
 
 
 def sliced(graph: Graph, cap: float, most: float = MOST_SLICES) -> Graph:
-    large = {node for node in graph.nodes if _can_slice(node) and node.spec.nbytes > cap} - set(graph.outputs)
-    for node in reversed(graph.nodes):  # what another kind of operation reads must be whole, and is made as a result is
-        if not _can_slice(node):
-            large.difference_update(node.operands)
+    # What another kind of operation reads must be whole, and is made as a result is.
+    whole = {*graph.outputs, *(operand for node in graph.nodes if not _can_slice(node) for operand in node.operands)}
+    large = {n: _is_stored(n, graph) for n in graph.nodes if _can_slice(n) and n.spec.nbytes > cap and n not in whole}
     new: dict[Node, Node] = {}
     for node in graph.nodes:
-        if node not in large:
-            is_loop = not large.isdisjoint(node.operands)
-            new[node] = (
-                _Body(node, large, cap, most).loop(new) if is_loop else _over(node, [new[o] for o in node.operands])
-            )
+        body = _Body(node, large, cap, most) if node not in large and large.keys() & node.operands else None
+        new[node] = body.loop(new) if body and body.cut else _over(node, [new[operand] for operand in node.operands])
     return Graph(tuple(new[output] for output in graph.outputs))
+
+
+def _is_stored(node: Node, graph: Graph) -> bool:
+    """A dense value that is spread out from smaller ones is computed where it is read."""
+    return node.sparse or not is_fused(node, graph) or any(operand.size == node.size for operand in node.operands)
 
 
 def _can_slice(node: Node) -> bool:
@@ -52,61 +55,60 @@ def _over(node: Node, operands: list[Node]) -> Node:
 
 
 class _Body:
-    def __init__(self, root: Node, large: set[Node], cap: float, most: float) -> None:
+    """The slices of `root`, as long as may be. `large` tells, for each node over the cap, whether it is stored."""
+
+    def __init__(self, root: Node, large: dict[Node, bool], cap: float, most: float) -> None:
         self.root, self.large, self.cap, self.most = root, large, cap, most
-        self.lengths = dict(enumerate(root.extents))
-        while self._excess(self.lengths, list(self._reads(self._top(self._cut(self.lengths))))):
-            halved = (self.lengths | {index: -(-length // 2)} for index, length in self.lengths.items() if length > 1)
-            rated = [(rating, -n, each) for n, each in enumerate(reversed([*halved])) if (rating := self._rating(each))]
-            if not rated:
+        lengths = dict(enumerate(root.extents))
+        while excess := self._excess(lengths):
+            halved = (lengths | {index: -(-length // 2)} for index, length in lengths.items() if length > 1)
+            rated = [(self._rating(each), each) for each in halved if self._excess(each) < excess]
+            rating, best = min(rated, key=lambda option: option[0], default=(math.inf, lengths))
+            if rating == math.inf:
                 break
-            self.lengths = min(rated, key=lambda option: option[:2])[2]
-        for index, length in self.lengths.items():  # as many slices, but equal ones
-            self.lengths[index] = -(-root.extents[index] // -(-root.extents[index] // length))
+            lengths = best
+        self.lengths = {index: -(-extent // -(-extent // lengths[index])) for index, extent in enumerate(root.extents)}
+        self.cut = self._cut(self.lengths)
 
     def _cut(self, lengths: dict[int, int]) -> set[int]:
         return {index for index, length in lengths.items() if length < self.root.extents[index]}
 
-    def _top(self, cut: set[int]) -> Use:
-        """The root has a label for each of its indices."""
-        return self.root, tuple(index if index in cut else None for index in range(len(self.root.extents)))
-
-    def _reads(self, use: Use) -> Iterator[Use]:
+    def _reads(self, use: Use) -> list[Use]:
         node, labels = use
-        for operand, indices in node.terms if node is self.root or node in self.large else ():
-            yield operand, tuple(labels[index] if index < len(labels) else None for index in indices)
+        terms = node.terms if node is self.root or node in self.large else []
+        return [(operand, tuple(labels[i] if i < len(labels) else None for i in indices)) for operand, indices in terms]
 
-    def _uses(self, cut: set[int]) -> tuple[Use, ...]:
-        return depth_first([self._top(cut)], lambda use: list(self._reads(use)))
+    def _uses(self, cut: set[int], nearest: bool = False) -> tuple[Use, ...]:
+        """The root comes last, with a label for each of its indices. The `nearest` end at those that are stored."""
+        top = self.root, tuple(index if index in cut else None for index in range(len(self.root.extents)))
+        return depth_first([top], lambda use: [] if nearest and self.large.get(use[0]) else self._reads(use))
 
     def _share(self, lengths: dict[int, int], labels: Labels) -> float:
         return math.prod(lengths[label] / self.root.extents[label] for label in labels if label is not None)
 
-    def _excess(self, lengths: dict[int, int], uses: list[Use] | tuple[Use, ...]) -> float:
-        sizes = (node.spec.nbytes * self._share(lengths, labels) for node, labels in uses if node in self.large)
-        return sum(math.log(size / self.cap) for size in sizes if size > self.cap)
+    def _sizes(self, lengths: dict[int, int], uses: Iterable[Use]) -> list[float]:
+        """Of the stored slices, in caps, and at least one."""
+        stored = (use for use in uses if self.large.get(use[0]))
+        return [max(node.spec.nbytes * self._share(lengths, labels) / self.cap, 1) for node, labels in stored]
+
+    def _excess(self, lengths: dict[int, int]) -> float:
+        return fmean(self._sizes(lengths, self._uses(self._cut(lengths), nearest=True)) or [1]) - 1
 
     def _slices(self, lengths: dict[int, int]) -> int:
-        return math.prod(-(-extent // max(lengths[index], 1)) for index, extent in enumerate(self.root.extents))
+        return math.prod(-(-extent // lengths[index]) for index, extent in enumerate(self.root.extents))
 
-    def _rating(self, lengths: dict[int, int]) -> float | None:
-        """The work times the size of what is still too large. None if that is no way forward."""
-        uses, reads = self._uses(self._cut(lengths)), list(self._reads(self._top(self._cut(lengths))))
-        if self._excess(lengths, reads) >= self._excess(
-            self.lengths, list(self._reads(self._top(self._cut(self.lengths))))
-        ):
-            return None
+    def _rating(self, lengths: dict[int, int]) -> float:
+        """The work, times the size of what is stored."""
+        uses, work = self._uses(self._cut(lengths)), 0.0
         if len(uses) > MOST_USES or self._slices(lengths) > self.most:
-            return None
-        work, over = 0.0, []
+            return math.inf
         for node, labels in uses:
             share, is_made = self._share(lengths, labels), node is self.root or node in self.large
             work += (node.flops * is_made + ENTRY * (1 + is_made) * node.spec.entries) * share + STEP * is_made
-            over += [max(node.spec.nbytes * share, self.cap)] * (node in self.large)
-        return work * self._slices(lengths) * sum(over) / len(over)
+        return work * self._slices(lengths) * fmean(self._sizes(lengths, uses))
 
     def loop(self, outside: dict[Node, Node]) -> Node:
-        root, cut = self.root, self._cut(self.lengths)
+        root, cut = self.root, set(self.cut)
         count = len(self._uses(cut))
         for index in range(len(root.extents)):  # ranks may split whatever else costs nothing
             if root.extents[index] > 1 and len(self._uses(cut | {index})) == count:
@@ -115,25 +117,18 @@ class _Body:
         terms: list[tuple[Node, list[Hashable]]] = []
         for use in self._uses(cut):
             node, labels = use
-            if node is root or node in self.large:
+            if node is root or node in self.large or isinstance(node.operation, Constant):
                 inner[use] = _over(node, [inner[read] for read in self._reads(use)])
-            elif isinstance(node.operation, Constant):
-                inner[use] = node
             else:
-                inner[use] = leaf(
-                    Input(len(terms), node.spec.nnz, blocks=node.blocks), node.shape, node.dtype, node.sparse
-                )
-                terms.append(
-                    (outside[node], [(len(terms), m) if label is None else label for m, label in enumerate(labels)])
-                )
+                operation = Input(number := len(terms), node.spec.nnz, blocks=node.blocks)
+                inner[use] = leaf(operation, node.shape, node.dtype, node.sparse)
+                terms.append((outside[node], [(number, m) if own is None else own for m, own in enumerate(labels)]))
         reduce = root.operation.reduce if isinstance(root.operation, Contract) else "add"
-        loop = Loop(Graph((inner[self._top(cut)],)), (), reduce, root.spec.entries, root.blocks)
+        loop = Loop(Graph((inner[use],)), (), reduce, root.spec.entries, root.blocks)
         node = make_node(loop, terms, root.output, root.dtype, root.sparse, dict(enumerate(root.extents)))
         numbers = {label: index for (_, labels), own in zip(terms, node.inputs) for label, index in zip(labels, own)}
         loop = replace(loop, lengths=tuple((numbers[index], self.lengths[index]) for index in sorted(cut)))
-        first = (
-            loop.sized(loop.specs(node, tuple(own[0] for own in loop.cuts(node)))) if self._cut(self.lengths) else None
-        )
-        if first is not None and largest_intermediate(first) > self.cap:
+        first = loop.sized(loop.specs(node, tuple(parts[0] for parts in loop.cuts(node))))
+        if largest_intermediate(first) > self.cap:
             loop = replace(loop, body=sliced(first, self.cap, self.most / self._slices(self.lengths)))
         return replace(node, operation=loop)

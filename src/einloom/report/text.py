@@ -108,7 +108,7 @@ def describe_steps(
             continue
         if isinstance(node.operation, Input):
             names[node] = f"in{node.operation.position}"
-            yield f"  {names[node]}: {node.spec}"
+            yield f"  {names[node]}: {_seen(node)}"
             for name in (name for name in choices if name.position == node.operation.position):
                 yield from (f"      {line}" for line in describe_tour(choices[name], name.position in patterns))
             continue
@@ -138,8 +138,16 @@ def _loop(node: Node, schedule: Callable[[Graph], Schedule], loops: bool) -> Ite
 
 
 def _seen(node: Node) -> Spec:
-    """A strided step knows the blocks that its flat result holds."""
-    blocks = node.operation.forms[-1].blocks if isinstance(node.operation, Strided) else None
+    """Some steps know the blocks that their flat result holds."""
+    operation = node.operation
+    blocks = operation.forms[-1].blocks if isinstance(operation, Strided) else None
+    blocks = (
+        operation.blocks
+        if isinstance(operation, Input)
+        else operation.loop.blocks
+        if isinstance(operation, Repeat)
+        else blocks
+    )
     return node.spec if blocks is None else Spec(blocks.shape, node.dtype, blocks.size, blocks=blocks)
 
 

@@ -5,6 +5,7 @@ A sum becomes a chain of steps that add to one array. Element-wise work on block
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 
@@ -84,13 +85,14 @@ class _Lowering:
         return self.new[operand], Form(indices, operand.blocks)
 
     def _chain(self, node: Node, weights: Weights, blocks: Blocks | None) -> Node:
-        """Tensors that are there anyway come first, and then one at a time those that are made for this sum."""
-        groups: dict[Node | None, list] = {None: []}
-        for (operand, indices), weight in weights.items():
-            own = operand.operands and self.sums.private.get(operand) is node
-            groups.setdefault(operand if own else None, []).append((operand, indices, weight))
+        """Products come last. A tensor that is made for this sum alone has a step of its own, after which it is freed."""
+
+        def link(term: tuple[Node, Indices, float]) -> Node | None:
+            return term[0] if term[0].operands and self.sums.private.get(term[0]) is node else None
+
+        listed = sorted(((*term, w) for term, w in weights.items()), key=lambda term: self._joins(node, term[0]))
         chain, result = list[Read](), Form(node.output, blocks)
-        for terms in sorted(filter(None, groups.values()), key=lambda terms: self._joins(node, terms[0][0])):
+        for terms in (list(own) for _, own in groupby(listed, link)):
             operand, indices, weight = terms[0]
             if self._joins(node, operand):
                 labels = [*indices, *range(operand.ndim, len(operand.extents))]
@@ -125,7 +127,7 @@ class _Lowering:
         if not has_blocks(node):
             return node if tuple(tensors) == node.operands else replace(node, operands=tuple(tensors))
         if isinstance(operation, Input):
-            return leaf(Input(operation.position, None), (node.spec.entries,), node.dtype)
+            return leaf(replace(operation, nnz=None), (node.spec.entries,), node.dtype)
         if isinstance(operation, Entries):
             assert reads[0][1].blocks is not None
             return _flat(Listed(reads[0][1].blocks), [reads[0][0]], node.shape, node.dtype, sparse=True)

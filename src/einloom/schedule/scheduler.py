@@ -84,13 +84,11 @@ def schedule(
 
 def _strided(step: Step, operation: Strided, orders: Mapping[Node, Indices], lean: bool) -> Step:
     node = step.node
-    plain = (
-        n.output if f.blocks is None else tuple(range(len(f.blocks.shape)))
-        for n, f in zip((*node.operands, node), operation.forms)
-    )
-    own = (
-        order if len(order) != len(orders.get(n, ())) else orders[n] for n, order in zip((*node.operands, node), plain)
-    )
+    own = []
+    for tensor, form in zip((*node.operands, node), operation.forms):
+        plain = tensor.output if form.blocks is None else tuple(range(len(form.blocks.shape)))
+        known = orders.get(tensor, plain)  # which for flat values from a nest has just one mode
+        own.append(known if len(known) == len(plain) else plain)
     cast = sum(operand.size * node.dtype.itemsize for operand in node.operands if operand.dtype != node.dtype)
     packed = max(operand.size for operand in node.operands[-2:]) * isinstance(operation, Product)
     scratch = scratch_bytes(packed * node.dtype.itemsize, lean)

@@ -70,7 +70,9 @@ class Sum(Strided):
         return joined([boxes_of(*each) for each in zip(met, pairs)])
 
     def flops(self, node: Node) -> Flops:
-        sizes = [min(form.structure(self.extents).size, node.size) for form in self.forms[:-1]]
+        sizes = [
+            node.size if f.blocks is None else min(f.structure(self.extents).size, node.size) for f in self.forms[:-1]
+        ]
         return [(sum(size * ((n > 0) + (abs(w) != 1)) for n, (size, w) in enumerate(zip(sizes, self.weights))), ())]
 
 
