@@ -9,6 +9,7 @@ from einloom.api.arguments import flatten, rebuild
 from einloom.api.operands import Signature
 from einloom.api.results import wrapper
 from einloom.api.tracing import Slot, Trace
+from einloom.backends.cpu.dense.steps import StridedRunner
 from einloom.backends.cpu.runner import KernelRunner
 from einloom.distributed.mpi import world
 from einloom.mapping.mapping import Mapping
@@ -36,7 +37,7 @@ class Call:
             data[:] = extended
         return fits
 
-    def single_kernel(self) -> tuple[KernelRunner, list, Callable] | None:
+    def single_kernel(self) -> tuple[KernelRunner | StridedRunner, list, Callable] | None:
         """As `Executor.single_kernel`, with what wraps the result, if the arguments are all that the call needs."""
         single = self._execute.single_kernel() if isinstance(self._execute, Executor) else None
         if single is None or self._transport or self.captured or type(self._returned) is not Slot:

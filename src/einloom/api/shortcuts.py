@@ -14,6 +14,7 @@ import numpy as np
 from einloom.api.call import Call
 from einloom.api.operands import Held, is_compressed_matrix
 from einloom.backends.cpu.adaptive import AdaptiveLaunch
+from einloom.backends.cpu.dense.steps import StridedRunner
 from einloom.machine.cache import BoundedCache
 from einloom.machine.host import get_num_threads
 from einloom.native.builtin import describer
@@ -83,6 +84,12 @@ def _shortcut(call: Call, data: list, arrays: list[np.ndarray]) -> Shortcut | No
     if (single := call.single_kernel()) is None or starts[-1] != len(arrays):
         return None
     runner, reads, wrap = single
+    if isinstance(runner, StridedRunner):
+        if wrap is not np.asarray or not all(isinstance(read, int) for read in reads):
+            return None
+        operands_of = picker([starts[read] for read in reads])
+        way = runner.way(operands_of(arrays))
+        return lambda arrays, _: way(*operands_of(arrays))
     kernel, constants = runner.kernel, [read for read in reads if not isinstance(read, int)]
     later = count(-len(constants))
     picks = [starts[read] if isinstance(read, int) else next(later) for read in reads[: kernel.nest.operands]]

@@ -83,7 +83,9 @@ def localize(mapping: Mapping, process_rank: int) -> Graph:
         )
         if panel and isinstance(way, Deal):  # which moves all panels at once
             ends = cut(len(wanted[panel.mode]), np.array([panel.number, panel.number + 1]), panel.parts).tolist()
-            arrived[read, panel] = select(placed(read), [range(*ends) if m == panel.mode else None for m in held.output])
+            arrived[read, panel] = select(
+                placed(read), [range(*ends) if m == panel.mode else None for m in held.output]
+            )
         elif way.is_local:
             key = [None if len(w) == len(o) else w for w, o in zip(within(wanted, own), own)]
             arrived[read, panel] = select(held, key)

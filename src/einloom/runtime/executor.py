@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from einloom.backends.cpu.binding import bind
+from einloom.backends.cpu.dense.steps import StridedRunner
 from einloom.backends.cpu.runner import KernelRunner
 from einloom.distributed.redistribute import mover
 from einloom.distributed.transport import Transport
@@ -52,9 +53,9 @@ class Executor:
         outputs = schedule.outputs
         self._outputs = [(number, number in fresh and number not in outputs[:n]) for n, number in enumerate(outputs)]
 
-    def single_kernel(self) -> tuple[KernelRunner, list] | None:
+    def single_kernel(self) -> tuple[KernelRunner | StridedRunner, list] | None:
         """If there is one step and it is a kernel: its runner, and each input's position or each constant's value."""
-        if len(self._steps) != 1 or not isinstance(runner := self._steps[0][1], KernelRunner):
+        if len(self._steps) != 1 or not isinstance(runner := self._steps[0][1], KernelRunner | StridedRunner):
             return None
         if self._outputs != [(self._steps[0][0], True)]:
             return None

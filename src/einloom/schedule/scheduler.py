@@ -15,13 +15,13 @@ from einloom.schedule.formula import formulate
 from einloom.schedule.fusion import Group, fuse
 from einloom.schedule.indices import Tour
 from einloom.schedule.kernels import plan_kernel, plan_walk
+from einloom.schedule.lengths import scratch_bytes
 from einloom.schedule.lowering import lower
 from einloom.schedule.matrices import matrix_modes
 from einloom.schedule.orders import choose_orders
 from einloom.schedule.partials import share_partials
 from einloom.schedule.patterns import Merge, Merged, Patterns, align_patterns, keeps_pattern
 from einloom.schedule.sequence import in_lean_order
-from einloom.schedule.sides import scratch_bytes
 from einloom.schedule.steps import Kernel, Schedule, Step
 from einloom.schedule.strided import Product, Repeat, Strided, Sum
 from einloom.schedule.sweeps import SweepName, sweep_of, sweeps_in, unfused
@@ -90,8 +90,8 @@ def _strided(step: Step, operation: Strided, orders: Mapping[Node, Indices], lea
         known = orders.get(tensor, plain)  # which for flat values from a nest has just one mode
         own.append(known if len(known) == len(plain) else plain)
     cast = sum(operand.size * node.dtype.itemsize for operand in node.operands if operand.dtype != node.dtype)
-    packed = max(operand.size for operand in node.operands[-2:]) * isinstance(operation, Product)
-    scratch = scratch_bytes(packed * node.dtype.itemsize, lean)
+    largest = max(operand.size for operand in node.operands[-2:]) * node.dtype.itemsize
+    scratch = scratch_bytes(largest, lean) if isinstance(operation, Product) else 0
     return replace(step, orders=tuple(own), scratch_bytes=scratch, work_bytes=cast)
 
 

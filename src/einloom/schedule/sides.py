@@ -1,33 +1,29 @@
 """A product of two strided tensors as a batch of matrix products, whose sides are any lists of digits.
 
-Entries of the left operand are broadcast where they lie. The right one is packed, a box at a time, into vectors along
-the columns. No digit need be next to another in memory, so neither operand nor the result is ever transposed whole.
+Entries of the left operand are broadcast where they lie, and the right one is read in vectors, mostly after packing a
+box of it. No digit need be next to another in memory, so neither operand nor the result is ever transposed whole.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
 
-from einloom.machine.host import VectorUnit, host_caches
-from einloom.schedule.boxes import Boxes, even_lengths
+from einloom.machine.host import VectorUnit
+from einloom.schedule.boxes import Boxes
 
 LEFT, RIGHT, RESULT = range(3)
 
-# The most in one box. Chosen on an AMD Zen 5, as are the costs.
-INNER, ROWS, COLUMNS, BATCH = 320, 1536, 2048, 512
-PACKED_SHARE = 0.5  # of the L2 cache, for the right operand's box
-STREAMED_ROWS, STREAMED_SHARE = 128, 0.125  # the same, for a box that is fetched while the one before it is used
-TABLES_SHARE = 128  # bytes of room for each row or column, so that their offsets add little to it
-LEAN_PARTS, LEAN_BYTES = 64, 16 << 10
-BATCH_POINTS = 1 << 21  # multiply-adds in a box of several matrices
-NEIGHBOURS = 16  # entries along a tensor's fastest digit that a box keeps together, even if another digit is faster
-JOBS_PER_THREAD, LONG_CYCLES = 4, 2e6  # if each thread has that long to work
+# Chosen on an AMD Zen 5.
+INNER, ROWS = 320, 1536  # the most in one box
+FEW_ROWS, DIRECT_ROWS = 4, 24  # up to which the right operand is read without tiles, and by tiles without packing
 
 # Cycles for one vector.
 LOADED, TRANSPOSED, GATHERED = 1.5, 3.5, 7.0  # into the packed box
 STORED, SCATTERED = 1.5, 12.0  # into the result
+STREAMED, DOT = 2.0, 4.0  # read without tiles; and to add up its lanes
 FAR_ROW = 8.0  # a tile's rows of the left operand, where each term of the sum lies in another cache line
 TILE_CYCLES = 40.0
 CYCLE_SECONDS = 0.3e-9
@@ -38,11 +34,12 @@ class Registers(NamedTuple):
 
     lanes: int
     numbers: int  # vectors of them, of which a complex one takes two registers
+    masks: bool  # whether loading a part of a vector is one instruction
 
     @classmethod
     def of(cls, unit: VectorUnit, dtype: np.dtype) -> "Registers":
         parts = 1 + (dtype.kind == "c")
-        return cls(unit.width * parts // dtype.itemsize, unit.registers // parts)
+        return cls(unit.width * parts // dtype.itemsize, unit.registers // parts, unit.width > 16 and parts == 1)
 
     def tile(self, rows: int, vectors: int) -> tuple[int, int]:
         """The height and the width of the fewest equal tiles that cover so many."""
@@ -54,10 +51,22 @@ def _evenly(total: int, most: int) -> int:
     return -(-total // -(-total // most))
 
 
+class Method(Enum):
+    PACKED = auto()
+    DIRECT = auto()  # tiles, from the right operand where it lies
+    ALONG_COLUMNS = auto()  # no tiles, and the right operand is contiguous along the columns
+    ALONG_TERMS = auto()
+    BOTH_ALONG_TERMS = auto()  # and so is the left one, which then needs no packing
+
+
+DOTS = Method.ALONG_TERMS, Method.BOTH_ALONG_TERMS
+
+
 class Sides(NamedTuple):
     """Each lists its digits from the fastest."""
 
     cycles: float  # for the largest box
+    method: Method
     swapped: bool  # the second operand is the left one
     padded: bool  # a vector ends where the first digit of the columns does
     batch: list[int]
@@ -67,108 +76,93 @@ class Sides(NamedTuple):
 
 
 def choose_sides(boxes: Boxes, registers: Registers) -> Sides:
-    return min(_options(*boxes.largest(), registers), key=lambda sides: sides.cycles)
+    """Of merged boxes."""
+    extents, strides = boxes.largest()
+    always = ((boxes.strides == 1) | (boxes.extents == 1)[:, :, None]).all(axis=0).tolist()
+    # A stride counts as 1 only if it is that in every box.
+    strides = [[step + (step == 1 and not unit) for step, unit in zip(*own)] for own in zip(strides, always)]
+    longest = boxes.extents.max(axis=0).tolist()
+    options = (_Options(extents, longest, strides, swapped, registers) for swapped in (False, True))
+    return min((sides for own in options for sides in own), key=lambda sides: sides.cycles)
 
 
-def _options(extents: list[int], given: list[list[int]], registers: Registers) -> Iterator[Sides]:
-    lanes, spare = registers.lanes, len(extents) - 1
+class _Options:
+    def __init__(
+        self, extents: list[int], longest: list[int], strides: list[list[int]], swapped: bool, registers: Registers
+    ) -> None:
+        self.extents, self.longest, self.swapped, self.registers = extents, longest, swapped, registers
+        self.strides = [(own[swapped], own[not swapped], own[RESULT]) for own in strides]
 
-    def size(digits: list[int]) -> int:
-        return math.prod(extents[digit] for digit in digits)
+    def size(self, digits: Sequence[int]) -> int:
+        return math.prod(self.extents[digit] for digit in digits)
 
-    for swapped in (False, True):
-        strides = [(own[swapped], own[not swapped], own[RESULT]) for own in given]
+    def ordered(self, digits: list[int], lead: int, other: int) -> list[int]:
+        """As in `lead`, but with the fastest digit of the `other` tensor early. The last digit stands in for none."""
+        own = sorted(digits, key=lambda digit: (self.extents[digit] == 1, abs(self.strides[digit][lead])))
+        return own[:1] + sorted(own[1:], key=lambda digit: self.strides[digit][other] != 1) or [len(self.extents) - 1]
 
-        def ordered(digits: list[int], lead: int, other: int) -> list[int]:
-            """As in `lead`, but with the fastest digit of the `other` tensor early."""
-            own = sorted(digits, key=lambda d: (extents[d] == 1, abs(strides[d][lead])))  # noqa: B023
-            return own[:1] + sorted(own[1:], key=lambda d: strides[d][other] != 1) or [spare]  # noqa: B023
+    def run(self, digits: Sequence[int], tensor: int) -> int:
+        """Entries that follow each other in memory."""
+        length = 1
+        for digit in digits:
+            if self.strides[digit][tensor] != length:
+                break
+            length *= self.extents[digit]
+        return length
 
-        def run(digits: list[int], tensor: int) -> int:
-            """Entries that follow each other in memory."""
-            length = 1
-            for digit in digits:
-                if strides[digit][tensor] != length:  # noqa: B023
-                    break
-                length *= extents[digit]
-            return length
-
-        inner = [d for d in range(spare) if not strides[d][RESULT]]
-        rows = [d for d in range(spare) if strides[d][RESULT] and not strides[d][RIGHT]]
-        columns = [d for d in range(spare) if d not in inner + rows and not strides[d][LEFT]]
-        batch = ordered([d for d in range(spare) if d not in inner + rows + columns], RESULT, RIGHT)
-        turning = any(strides[d][RIGHT] == 1 for d in inner)
-        follows_right = turning or (size(columns) > size(rows) and all(strides[d][LEFT] != 1 for d in inner))
+    def __iter__(self) -> Iterator[Sides]:
+        strides, size, ordered, digits = self.strides, self.size, self.ordered, range(len(self.extents) - 1)
+        inner = [d for d in digits if not strides[d][RESULT]]
+        rows = [d for d in digits if strides[d][RESULT] and not strides[d][RIGHT]]
+        columns = [d for d in digits if d not in inner + rows and not strides[d][LEFT]]
+        batch = ordered([d for d in digits if d not in inner + rows + columns], RESULT, RIGHT)
+        along = [any(strides[d][tensor] == 1 for d in inner) for tensor in (LEFT, RIGHT)]
+        follows_right = along[RIGHT] or (size(columns) > size(rows) * (1 + along[LEFT] * FEW_ROWS**4))
         inner = ordered(inner, *((RIGHT, LEFT) if follows_right else (LEFT, RIGHT)))
         rows = ordered(rows, *((LEFT, RESULT) if size(inner) > size(columns) else (RESULT, LEFT)))
-        m, n, k = size(rows), size(columns), size(inner)
-        for own in {tuple(ordered(columns, *order)): None for order in ((RESULT, RIGHT), (RIGHT, RESULT))}:
-            first = extents[own[0]]
-            for padded in (True, False)[: 1 + bool(first % lanes and n > first)]:
-                vectors = n // first * -(-first // lanes) if padded else -(-n // lanes)
+        for own in dict.fromkeys(tuple(ordered(columns, *order)) for order in ((RESULT, RIGHT), (RIGHT, RESULT))):
+            first = self.extents[own[0]]
+            for padded in (True, False)[: 1 + bool(first % self.registers.lanes and size(own) > first)]:
+                sides = Sides(0.0, Method.PACKED, self.swapped, padded, batch, rows, list(own), inner)
+                for method, cycles in self._methods(sides):
+                    yield sides._replace(
+                        cycles=cycles * size(batch), method=method, padded=padded and method not in DOTS
+                    )
 
-                def whole(tensor: int) -> float:
-                    """The share of the vectors that are contiguous in it."""
-                    length = run(list(own), tensor)  # noqa: B023
-                    return 1.0 if length >= (first if padded else n) else max(1 - (lanes - 1) / length, 0)  # noqa: B023
+    def _methods(self, sides: Sides) -> Iterator[tuple[Method, float]]:
+        (lanes, numbers, masks), first = self.registers, self.extents[sides.columns[0]]
+        m, n, k = map(self.size, (sides.rows, sides.columns, sides.inner))
+        vectors = n // first * -(-first // lanes) if sides.padded else -(-n // lanes)
 
-                terms = run(inner, RIGHT)
-                turned = min(TRANSPOSED * -(-terms // lanes) * lanes / terms, GATHERED) * lanes / 8
-                height, width = registers.tile(m, vectors)
-                tiles, passes = -(-m // height) * -(-vectors // width), -(-k // INNER)
-                cycles = tiles * (k * max(height * width, height + width + 2, 8) / 2 + passes * TILE_CYCLES)
-                cycles += vectors * k * -(-m // ROWS) * (LOADED * whole(RIGHT) + turned * (1 - whole(RIGHT)))
-                cycles += vectors * m * passes * (STORED * whole(RESULT) + SCATTERED * lanes / 8 * (1 - whole(RESULT)))
-                if all(strides[d][LEFT] != 1 for d in inner):
-                    cycles += FAR_ROW * m / (height if run(rows, LEFT) > 1 else 1) * k * -(-n // 256)
-                yield Sides(cycles * size(batch), swapped, padded, batch, rows, list(own), inner)
+        def whole(tensor: int) -> float:
+            """The share of the vectors that are contiguous in it."""
+            length = self.run(sides.columns, tensor)
+            return 1.0 if length >= (first if sides.padded else n) else max(1 - (lanes - 1) / length, 0)
 
+        terms = self.extents[sides.inner[0]] if self.strides[sides.inner[0]][RIGHT] == 1 else 1
+        stretch = -(-terms // lanes) * lanes / terms
+        writing = vectors * m * (STORED * whole(RESULT) + SCATTERED * lanes / 8 * (1 - whole(RESULT)))
+        height, width = self.registers.tile(m, vectors)
+        tiles, passes = -(-m // height) * -(-vectors // width), -(-k // INNER)
+        tiled = tiles * (k * max(height * width, height + width + 2, 8) / 2 + passes * TILE_CYCLES) + passes * writing
+        if all(self.strides[digit][LEFT] != 1 for digit in sides.inner):
+            tiled += FAR_ROW * m / (height if self.run(sides.rows, LEFT) > 1 else 1) * k * -(-n // 256)
+        turned = min(TRANSPOSED * stretch, GATHERED) * lanes / 8
+        yield Method.PACKED, tiled + vectors * k * -(-m // ROWS) * (LOADED * whole(RIGHT) + turned * (1 - whole(RIGHT)))
 
-def scratch_bytes(operand_bytes: int, lean: bool) -> int:
-    """What one thread may pack of an operand. If the plan is to be `lean`, that is a small part of a small one."""
-    most = min(max(operand_bytes, LEAN_BYTES * bool(operand_bytes)), int(PACKED_SHARE * host_caches().second))
-    return min(most, max(operand_bytes // LEAN_PARTS, LEAN_BYTES)) if lean else most
-
-
-def is_streamed(boxes: Boxes, sides: Sides, itemsize: int) -> bool:
-    """Whether the right operand comes from afar and serves so few rows that each box should fetch the next."""
-    rows, volumes = boxes.extents[:, sides.rows].prod(axis=1), boxes.volumes
-    return bool(rows.max() <= STREAMED_ROWS and (volumes / rows).sum() * itemsize > host_caches().second)
-
-
-def box_lengths(
-    boxes: Boxes, sides: Sides, registers: Registers, itemsize: int, threads: int, streams: bool, room: int
-) -> np.ndarray:
-    """How far to cut each digit, for the caches and so that each of the threads has work. Operands are in order."""
-    extents, strides = boxes.largest()
-    lengths = np.ones_like(boxes.extents)
-
-    def limit(digits: list[int], most: int, multiple: int = 1) -> int:
-        left = np.full(len(lengths), max(most, 1))
-        for digit, following in zip(digits, [*digits[1:], None]):
-            kept = min(extents[following], NEIGHBOURS) if following is not None and 1 in strides[following] else 1
-            lengths[:, digit] = even_lengths(boxes.extents[:, digit], left // kept, multiple)
-            left, multiple = left // lengths[:, digit], 1
-        return int(lengths[:, digits].prod(axis=1).max())
-
-    width, longest = registers.lanes * registers.tile(1, 64)[1], max(room // TABLES_SHARE, 32)
-    entries = min(room, int(STREAMED_SHARE * host_caches().second) if streams else room) // itemsize
-    k = limit(sides.inner, min(INNER, max(entries // width, min(entries, 64))), registers.lanes)
-    n = limit(sides.columns, min(max(entries // k, width), COLUMNS, longest), width)
-    m = limit(sides.rows, min(ROWS, longest), 6)
-    count = limit(sides.batch, min(BATCH_POINTS // (m * n * k), BATCH))
-    if threads > 1:
-        outer = sides.batch + sides.rows + sides.columns
-        share = lengths[:, outer].prod(axis=1, dtype=float) * boxes.extents[:, sides.inner].prod(axis=1)
-        total = boxes.volumes.sum()
-        is_long = sides.cycles * total / boxes.volumes.max() > threads * LONG_CYCLES
-        parts = math.ceil(share.max() * threads * (JOBS_PER_THREAD if is_long else 1) / total - 0.1)
-        if parts < 2:
-            return lengths
-        if count >= parts:
-            limit(sides.batch, -(-count // parts))
-        elif m > 2 * n:  # each further part of the rows packs the columns again
-            limit(sides.rows, -(-m // parts), 6)
-        else:
-            limit(sides.columns, -(-n // parts), width if n >= 2 * width * parts else registers.lanes)
-    return lengths
+        most = math.prod(self.longest[digit] for digit in sides.rows)
+        is_few = most <= min(FEW_ROWS, numbers // 4)
+        if sides.padded and self.strides[sides.columns[0]][RIGHT] == 1:
+            if is_few:
+                yield (
+                    Method.ALONG_COLUMNS,
+                    vectors * k * max(STREAMED, m / 2) + k * m + 2 * writing + vectors * (k % 8) * DOT,
+                )
+            if most <= DIRECT_ROWS and masks and (not is_few or k < 8 or vectors <= width):
+                yield Method.DIRECT, tiled + vectors * k * LOADED / 2
+        if is_few and terms > 1:
+            both = self.strides[sides.inner[0]][LEFT] == 1
+            yield (
+                Method.BOTH_ALONG_TERMS if both else Method.ALONG_TERMS,
+                (n + 2 * m) * k * stretch / lanes * max(STREAMED, m / 2) + n * m * DOT + writing,
+            )

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from einloom.backends.cpu.dense.steps import strided_step
+from einloom.backends.cpu.dense.steps import StridedRunner
 from einloom.backends.cpu.inverse import inverter
 from einloom.backends.cpu.lapack import THREADED_FROM, blas_threads
 from einloom.backends.cpu.merge import merge
@@ -36,7 +36,7 @@ def bind(step: Step) -> Callable:
     if isinstance(operation, Contract):
         return sparse_product(node)
     if isinstance(operation, Strided):
-        return strided_step(step)
+        return StridedRunner(step)
     if isinstance(operation, Map):
         return partial(_call_ufunc, node, operation)
     if isinstance(operation, Merge):

@@ -1,10 +1,10 @@
 """The steps on strided and block-sparse tensors. Each chooses a kernel when it sees how its operands lie in memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from einloom.backends.cpu.dense.packed import packed_product
+from einloom.backends.cpu.dense.products import boxed_product
 from einloom.backends.cpu.dense.sums import NUMBER, weighted_sum
 from einloom.backends.cpu.dense.thin import thin_product
 from einloom.backends.cpu.dense.tiny import tiny_product
@@ -22,30 +22,32 @@ CACHED_WAYS = 16  # for one step: one for each memory layout of its operands
 Run = Callable[..., np.ndarray]
 
 
-def strided_step(step: Step) -> Run:
-    ways: BoundedCache[Run] = BoundedCache(CACHED_WAYS)
-    describe, dtype = describer(), step.node.dtype
-    operation = step.node.operation
-    assert isinstance(operation, Strided)
+class StridedRunner:
+    def __init__(self, step: Step) -> None:
+        assert isinstance(step.node.operation, Strided)
+        self._step, self._operation, self._describe = step, step.node.operation, describer()
+        self._ways: BoundedCache[Run] = BoundedCache(CACHED_WAYS)
 
-    def run(*arrays: np.ndarray) -> np.ndarray:
-        if (way := ways.get(key := (get_num_threads(), describe(*arrays)))) is None:
-            if not all(map(is_ready, arrays, operation.forms)):
-                forms = zip(arrays, operation.forms)
-                return run(*(array if is_ready(array, form) else np.array(array, dtype) for array, form in forms))
-            way = _way(step, operation, arrays)
-            if key[1]:
-                ways.add(key, way)
-        return way(*arrays)
+    def __call__(self, *arrays: np.ndarray) -> np.ndarray:
+        return (self._ways.get((get_num_threads(), self._describe(*arrays))) or self.way(arrays))(*arrays)
 
-    def is_ready(array: np.ndarray, form: tuple) -> bool:
-        regular = type(array) is np.ndarray and not any(stride % dtype.itemsize for stride in array.strides)
-        return regular and array.dtype == dtype and (form[1] is None or array.flags.c_contiguous)
-
-    return run
+    def way(self, arrays: Sequence[np.ndarray]) -> Run:
+        """For operands with the types and strides of these."""
+        dtype, forms = self._step.node.dtype, self._operation.forms
+        if way := self._ways.get(key := (get_num_threads(), self._describe(*arrays))):
+            return way
+        if not all(ready := [_is_ready(array, form, dtype) for array, form in zip(arrays, forms)]):
+            return lambda *given: self(*(own if is_so else np.array(own, dtype) for own, is_so in zip(given, ready)))
+        way = _way(self._step, self._operation, arrays)
+        return self._ways.add(key, way) if key[1] else way
 
 
-def _way(step: Step, operation: Strided, arrays: tuple[np.ndarray, ...]) -> Run:
+def _is_ready(array: np.ndarray, form: Form, dtype: np.dtype) -> bool:
+    regular = type(array) is np.ndarray and not any(stride % dtype.itemsize for stride in array.strides)
+    return regular and array.dtype == dtype and (form.blocks is None or array.flags.c_contiguous)
+
+
+def _way(step: Step, operation: Strided, arrays: Sequence[np.ndarray]) -> Run:
     node, result_form, order = step.node, operation.forms[-1], step.orders[-1]
     dtype, is_dense = node.dtype, result_form.blocks is None
     views = [
@@ -80,13 +82,17 @@ def _way(step: Step, operation: Strided, arrays: tuple[np.ndarray, ...]) -> Run:
             thin := thin_product(boxes, dtype, shape, is_same, step.spare)
         ):
             return thin if back is None else lambda a, b: thin(a, b).transpose(back)
-    multiply = multiply or packed_product(boxes, dtype, node.size, scale, in_place, step.scratch_bytes)
+    multiply = multiply or boxed_product(boxes, dtype, node.size, scale, in_place, step.scratch_bytes)
 
     def added(total: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         multiply(a, b, total)
         return total
 
-    return added if in_place else lambda a, b: added(create(), a, b)
+    def written(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        multiply(a, b, total := create())
+        return total
+
+    return added if in_place else written
 
 
 def copier(source: Views, target: Views, dtype: np.dtype, adds: bool = False) -> Run:

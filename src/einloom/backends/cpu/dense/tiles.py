@@ -25,8 +25,9 @@ class Strip(NamedTuple):
     terms: Value
     coming: Value  # the operand that is fetched meanwhile
     ahead: Value  # offsets in that: the next `AHEAD` rows of the left one, or lines of the right one for all the tiles
-    packed: Value
-    pitch: Value  # entries from one tile's packed columns to the next one's
+    right: Value  # packed, unless the function is direct
+    pitch: Value  # entries from one tile's packed columns to the next one's; or else the offset of each term
+    right_columns: Value
     result: Value
     result_rows: Value
     result_columns: Value  # an offset for each lane
@@ -37,11 +38,11 @@ class Strip(NamedTuple):
 
 
 @cache
-def tile_function(dtype: np.dtype, height: int, width: int, fetches: int) -> Function:
+def tile_function(dtype: np.dtype, height: int, width: int, fetches: int, direct: bool) -> Function:
     """With each term it `fetches` so many lines of the right operand, or if that is 0, one of the left."""
     code, unit = Code(len(Strip._fields)), host_target().unit
     strip, lanes = Strip(*code.parameters), Registers.of(unit, dtype).lanes
-    left, coming, result = (Array.at(address, dtype) for address in (strip.left, strip.coming, strip.result))
+    left, right, coming, result = (Array.at(at, dtype) for at in (strip.left, strip.right, strip.coming, strip.result))
     left_rows, left_terms, result_rows = (
         Array.at(table, WORD) for table in (strip.left_rows, strip.left_terms, strip.result_rows)
     )
@@ -53,16 +54,19 @@ def tile_function(dtype: np.dtype, height: int, width: int, fetches: int) -> Fun
                 result.prefetch(result_rows[number] + columns[vector * lanes])
         rows = [left.from_(left_rows[row]) for row in range(height)]
         ahead = Array.at(strip.ahead, WORD).from_(tile * strip.terms * fetches)
-        packed = Array.at(strip.packed, dtype).from_(tile * strip.pitch)
-        zero = each(lambda part: part.splat(lanes), literal(code, 0, dtype))
-        sums = [[variables(code, zero) for _ in range(width)] for _ in rows]
+        if direct:
+            firsts = Array.at(strip.right_columns, WORD).from_(tile * (width * lanes))
+            lines = [(right.from_(firsts[n * lanes]), spans[n].intrinsic("abs", flag=True)) for n in range(width)]
+        else:
+            lines = [(right.from_(tile * strip.pitch + n * lanes), lanes) for n in range(width)]
+        sums = [[variables(code, zeros(code, dtype, lanes)) for _ in range(width)] for _ in rows]
         with code.loop(0, strip.terms) as term:
             offset = left_terms[term]
-            for line in [ahead[term * fetches + n] for n in range(fetches)] or [
-                ahead[term + tile & AHEAD - 1] + offset
-            ]:
+            soon = [ahead[term * fetches + n] for n in range(fetches)] or [ahead[term + tile & AHEAD - 1] + offset]
+            for line in soon:
                 coming.prefetch(line)
-            vectors = [packed.from_(term * (width * lanes)).load(n * lanes, lanes, lanes) for n in range(width)]
+            at = Array.at(strip.pitch, WORD)[term] if direct else term * (width * lanes)
+            vectors = [own.load(at, lanes, active) for own, active in lines]
             for row, totals in zip(rows, sums):
                 weight = row[offset]
                 for total, own in zip(totals, vectors):
@@ -73,6 +77,10 @@ def tile_function(dtype: np.dtype, height: int, width: int, fetches: int) -> Fun
         values = [[each(lambda part: part * scale, held(total)) for total in totals] for totals in sums]
         _write(result, result_rows, columns, spans, values, strip.adds.differs(0), masks=unit is AVX512)
     return Function(code)
+
+
+def zeros(code: Code, dtype: np.dtype, lanes: int) -> Number:
+    return each(lambda part: part.splat(lanes), literal(code, 0, dtype))
 
 
 def variables(code: Code, initial: Number) -> list[Variable]:
@@ -117,8 +125,14 @@ def _write(
         for row, own in enumerate(values):
             for vector, value in enumerate(own):
                 aside.store((row * width + vector) * lanes, value, lanes, lanes)
-        addresses = (array.location() for array in (aside, result, rows, columns, spans))
-        code.call_address(code.constant(_scatterer(result.dtype).address), *addresses, height, width, adds.to(WORD))
+        scatter(aside, result, rows, columns, spans, height, width, adds.to(WORD))
+
+
+def scatter(
+    aside: Array, result: Array, rows: Array, columns: Array, spans: Array, height: int, width: Value | int, adds: Value
+) -> None:
+    addresses = (array.location() for array in (aside, result, rows, columns, spans))
+    adds.code.call_address(adds.code.constant(_scatterer(result.dtype).address), *addresses, height, width, adds)
 
 
 @cache
