@@ -4,6 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
+from operator import mul
 from random import Random
 
 import numpy as np
@@ -65,12 +67,12 @@ class Loop(Opaque):
             cuts = sorted(set().union(*bounds))
             marks = [(len(part), *np.searchsorted(cuts, (part[0], part[-1]), "right")) for part in parts]
             kinds.append([(parts[marks.index(mark)], count) for mark, count in Counter(marks).items()])
-        every = math.prod(map(len, kinds))
+        *steps, every = accumulate(map(len, kinds), mul, initial=1)
         numbers = (
             range(every) if every <= SAMPLED_SLICES else [0, *Random(0).sample(range(1, every), SAMPLED_SLICES - 1)]
         )
         for number in numbers:
-            box, counts = zip(*(own[n] for own, n in zip(kinds, np.unravel_index(number, [*map(len, kinds)]))))
+            box, counts = zip(*(own[number // step % len(own)] for own, step in zip(kinds, steps)))
             yield self.sized(self.specs(node, box)), math.prod(counts) * every / len(numbers)
 
     def sized(self, specs: Sequence[Spec]) -> Graph:

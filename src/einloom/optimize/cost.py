@@ -82,7 +82,7 @@ class CostModel:
             cost = NEST_FLOP * 2 * walked.tuples * volume(involved - walked.indices, extents)
         else:
             support = Support()
-            flops, entries = 2 * volume(involved, extents), volume(indices, extents)
+            flops, entries = (1 + (involved != indices)) * volume(involved, extents), volume(indices, extents)
             if left.blocks is not None or right.blocks is not None:
                 terms = [(tree.blocks, tree.order or tuple(tree.indices)) for tree in (left, right)]
                 blocks, flops = dense_product(terms, order := tuple(sorted(indices)), extents)

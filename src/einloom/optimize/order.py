@@ -1,7 +1,7 @@
 """Splitting each contraction into steps that the scheduler can run.
 
-A step is one operand, two dense or block-sparse ones, two sparse ones with perhaps a third as their mask, or one sparse operand
-with any number of dense ones.
+A step is one operand, two dense or block-sparse ones, two sparse ones with perhaps a third as their mask, or one
+sparse operand with any number of dense ones.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,6 +13,7 @@ from einloom.graph.contraction import contract, without_terms
 from einloom.graph.elementwise import BOOL, Argument, elementwise, ones_at
 from einloom.graph.nodes import Contract, Input, Node, constant, make_node
 from einloom.optimize.cost import CostModel, Tree, masked_product
+from einloom.optimize.search import subtrees
 from einloom.storage.statistics import Support
 
 Search = Callable[[CostModel], Tree]
@@ -63,7 +64,11 @@ def ordered(node: Node, search: Search) -> Node:
         fused = left.sparse and left.children and not all(child.sparse for child in left.children)
         return [*(factors(left) if fused else [built(left)]), built(right)]
 
+    done: dict[int, Term] = {}
+
     def built(tree: Tree) -> Term:
+        if tree.members in done:
+            return done[tree.members]
         step = factors(tree)
         if not tree.children:
             return step[0]
@@ -81,6 +86,9 @@ def ordered(node: Node, search: Search) -> Node:
         return contract(step, output, dtype, sparse, dict(enumerate(node.extents)))
 
     tree = search(CostModel(leaves, frozenset(node.output), node.extents, may_densify=not node.sparse))
+    for part in subtrees(tree)[:-1]:  # from the leaves up, as a tree may be deeper than recursion can go
+        if not part.sparse or all(child.sparse for child in part.children):
+            done[part.members] = built(part)
     return _unless_empty(node, finished(factors(tree), node.output, node.dtype, node.sparse))
 
 
@@ -90,16 +98,14 @@ def _ordered_blocks(node: Node, search: Search) -> Node:
         Tree(1 << n, frozenset(indices), Support(), order=indices, blocks=operand.blocks)
         for n, (operand, indices) in enumerate(node.terms)
     )
-    extents = dict(enumerate(node.extents))
-
-    def built(tree: Tree) -> Term:
-        if not tree.children:
-            return node.terms[tree.members.bit_length() - 1]
-        output, sparse = sorted(tree.indices), tree.blocks is not None
-        return make_node(node.operation, map(built, tree.children), output, node.dtype, sparse), output
-
     tree = search(CostModel(tuple(leaves), frozenset(node.output), node.extents, may_densify=False))
-    return make_node(node.operation, map(built, tree.children), node.output, node.dtype, node.sparse, extents)
+    done: dict[int, Term] = {1 << n: term for n, term in enumerate(node.terms)}
+    for part in subtrees(tree)[:-1]:
+        if terms := [done[child.members] for child in part.children]:
+            output = sorted(part.indices)
+            done[part.members] = make_node(node.operation, terms, output, node.dtype, part.blocks is not None), output
+    terms = [done[child.members] for child in tree.children]
+    return make_node(node.operation, terms, node.output, node.dtype, node.sparse, dict(enumerate(node.extents)))
 
 
 def _unless_empty(node: Node, result: Node) -> Node:

@@ -1,7 +1,8 @@
 """Searches for a contraction tree. Each takes a number of steps that depends on the number of operands alone."""
 
 import heapq
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import reduce
 from itertools import combinations
 
@@ -9,22 +10,62 @@ from einloom.optimize.cost import CostModel, Tree
 
 EXACT_UP_TO = 8  # operands: 3,025 pairs of subsets, about 20 ms
 RANKED_UP_TO = 6  # operands: at most 945 trees
+NETWORK_FROM, NETWORK_COST = 20, 1e8  # operands, and the cost of a greedy order, from which cotengra searches too
+NETWORK_OPERANDS, NETWORK_SUBTREES = 6000, 100  # in all its greedy orders; and that it solves exactly. About 1.5 s.
+CLEAR_GAIN = 0.7  # of the modelled time
 
 
 def best_tree(model: CostModel) -> Tree:
+    """Of dense operands, it has more flops than opt_einsum's order only for a clear gain in modelled time."""
+    is_dense = not any(leaf.sparse or leaf.blocks is not None for leaf in model.leaves)
     if len(model.leaves) <= EXACT_UP_TO:
-        return exact(model)
+        best = exact(model)
+        if not is_dense or len(model.leaves) < 3:
+            return best
+        usual = _rebuilt(model, exact(replace(model, entry=0)))
+    else:
+        usual = dense_heuristic(model)
+        best = min(usual, *_long_orders(model, usual.cost), key=lambda tree: tree.cost)
+    return (
+        usual
+        if is_dense and _flops(model, best) > _flops(model, usual) and best.cost > CLEAR_GAIN * usual.cost
+        else best
+    )
 
+
+def subtrees(tree: Tree) -> list[Tree]:
+    """Children before their parents."""
+    found = [tree]
+    for each in found:
+        found += each.children
+    return found[::-1]
+
+
+def _rebuilt(model: CostModel, tree: Tree) -> Tree:
+    new = {leaf.members: leaf for leaf in model.leaves}
+    for each in subtrees(tree):
+        if each.children:
+            new[each.members] = model.product(*(new[child.members] for child in each.children), each.indices)  # type: ignore[call-arg, arg-type]
+    return new[tree.members]
+
+
+def _flops(model: CostModel, tree: Tree) -> float:
+    return _rebuilt(replace(model, entry=0), tree).cost
+
+
+def _long_orders(model: CostModel, known_cost: float) -> list[Tree]:
     def growth(tree: Tree) -> float:
         return tree.entries(model.extents) - sum(child.entries(model.extents) for child in tree.children)
 
     def step_cost(tree: Tree) -> float:
         return tree.cost - sum(child.cost for child in tree.children)
 
-    trees = [dense_heuristic(model), as_written(model)]
+    trees = [as_written(model)]
     if any(leaf.sparse for leaf in model.leaves):
         trees += [greedy(model, growth), greedy(model, step_cost)]
-    return min(trees, key=lambda tree: tree.cost)
+    if len(model.leaves) >= NETWORK_FROM and known_cost >= NETWORK_COST:
+        trees.append(annealed(model))
+    return trees
 
 
 def as_written(model: CostModel) -> Tree:
@@ -82,7 +123,27 @@ def dense_heuristic(model: CostModel) -> Tree:
     """opt_einsum's order, which takes every operand as dense."""
     from opt_einsum import paths
 
+    inputs = [set(tree.indices) for tree in model.leaves]
+    return _followed(model, paths.auto(inputs, set(model.output), dict(enumerate(model.extents))))
+
+
+def annealed(model: CostModel) -> Tree:
+    """cotengra's best of some seeded greedy orders, annealed and then improved subtree by subtree."""
+    import cotengra
+
+    repeats = max(NETWORK_OPERANDS // len(model.leaves), 1)
+    inputs, objective = [sorted(tree.indices) for tree in model.leaves], f"combo-{int(model.entry / 2)}"
+    search = cotengra.RandomGreedyOptimizer(repeats, seed=0, accel=False, parallel=False)
+    first = search.search(inputs, sorted(model.output), dict(enumerate(model.extents)))
+    trees = (
+        each.subtree_reconfigure(maxiter=NETWORK_SUBTREES, minimize=objective, seed=0)
+        for each in (first, first.simulated_anneal(tsteps=repeats, numiter=10, minimize=objective, seed=0))
+    )
+    return min((_followed(model, tree.get_path()) for tree in trees), key=lambda tree: tree.cost)
+
+
+def _followed(model: CostModel, path: Iterable[Sequence[int]]) -> Tree:
     trees = list(model.leaves)
-    for step in paths.auto([set(tree.indices) for tree in trees], set(model.output), dict(enumerate(model.extents))):
+    for step in path:
         trees.append(reduce(model.product, [trees.pop(position) for position in sorted(step, reverse=True)]))
     return trees[0]

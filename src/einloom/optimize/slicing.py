@@ -13,7 +13,7 @@ from einloom.graph.loop import Loop
 from einloom.graph.nodes import Constant, Contract, Graph, Input, Map, Node, depth_first, leaf, make_node
 from einloom.optimize.cost import ENTRY, STEP, is_fused
 
-MOST_SLICES = 2**32  # of all loops around a step; more would not end in a lifetime
+MOST_SLICES, MOST_CUTS = 2**26, 2**14  # of all loops around a step, which take an hour for that; and of one index
 MOST_USES = 2000  # of nodes in one body; a node is there once for each way in which it is sliced
 
 Labels = tuple[int | None, ...]  # for each index of a node, the loop's index that cuts it
@@ -61,7 +61,7 @@ class _Body:
         self.root, self.large, self.cap, self.most = root, large, cap, most
         lengths = dict(enumerate(root.extents))
         while excess := self._excess(lengths):
-            halved = (lengths | {index: -(-length // 2)} for index, length in lengths.items() if length > 1)
+            halved = (lengths | {index: -(-length // 2)} for index, length in lengths.items() if length > -(-root.extents[index] // MOST_CUTS))
             rated = [(self._rating(each), each) for each in halved if self._excess(each) < excess]
             rating, best = min(rated, key=lambda option: option[0], default=(math.inf, lengths))
             if rating == math.inf:

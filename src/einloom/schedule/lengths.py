@@ -12,7 +12,8 @@ from einloom.schedule.sides import INNER, ROWS, Method, Registers, Sides
 COLUMNS, BATCH = 2048, 512
 BATCH_POINTS = 1 << 21  # multiply-adds in a box of several matrices
 PACKED_SHARE = 0.5  # of the L2 cache, for the right operand's box
-STREAMED_ROWS, STREAMED_SHARE = 128, 0.125  # the same, for a box that is fetched while the one before it is used
+STREAMED_ROWS = 512  # up to which a box is fetched while the one before it is used
+STREAMED_SHARES, NARROW_ROWS = (0.125, 0.25), 48  # of that cache for such a box: up to so many rows, and beyond
 LONG = 2048  # entries that a product with very few rows reads in one go
 NEIGHBOURS = 16  # entries along a tensor's fastest digit that a box keeps together, even if another digit is faster
 TABLES_SHARE = 128  # bytes of room for each row or column, so that their offsets add little to it
@@ -51,7 +52,8 @@ def box_lengths(
 
     width, longest = registers.lanes * registers.tile(1, 64)[1], max(room // TABLES_SHARE, 32)
     if has_tiles := sides.method in (Method.PACKED, Method.DIRECT):
-        entries = min(room, int(STREAMED_SHARE * host_caches().second) if streams else room) // itemsize
+        share = STREAMED_SHARES[math.prod(extents[digit] for digit in sides.rows) > NARROW_ROWS]
+        entries = min(room, int(share * host_caches().second) if streams else room) // itemsize
         k = limit(sides.inner, min(INNER, max(entries // width, min(entries, 64))), registers.lanes)
         n = limit(sides.columns, min(max(entries // k, width), COLUMNS, longest), width)
     else:
@@ -59,9 +61,9 @@ def box_lengths(
     m = limit(sides.rows, min(ROWS, longest), 6)
     count = limit(sides.batch, min(BATCH_POINTS // (m * n * k), BATCH, longest))
     outer, total = sides.batch + sides.rows + sides.columns, boxes.volumes.sum()
-    share = lengths[:, outer].prod(axis=1, dtype=float) * boxes.extents[:, sides.inner].prod(axis=1)
+    jobs = lengths[:, outer].prod(axis=1, dtype=float) * boxes.extents[:, sides.inner].prod(axis=1)
     is_long = sides.cycles * total / boxes.volumes.max() > threads * LONG_CYCLES
-    parts = math.ceil(share.max() * threads * (JOBS_PER_THREAD if is_long else 1) / total - 0.1)
+    parts = math.ceil(jobs.max() * threads * (JOBS_PER_THREAD if is_long else 1) / total - 0.1)
     if threads == 1 or parts < 2:
         return lengths
     if count >= parts:

@@ -17,7 +17,7 @@ from einloom.schedule.boxes import Boxes
 LEFT, RIGHT, RESULT = range(3)
 
 # Chosen on an AMD Zen 5.
-INNER, ROWS = 320, 1536  # the most in one box
+INNER, ROWS = 512, 1536  # the most in one box
 FEW_ROWS, DIRECT_ROWS = 4, 24  # up to which the right operand is read without tiles, and by tiles without packing
 
 # Cycles for one vector.
