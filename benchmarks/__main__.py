@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from benchmarks import cases, peers, report
-from benchmarks.contractions import CONTRACTIONS, TINY
+from benchmarks.contractions import CONTRACTIONS, MOLECULES, TINY
 from benchmarks.processes import foreign_cpu_seconds, in_fresh_process, set_thread_environment
 from benchmarks.programs import PROGRAMS, TEN_OPERATIONS
 from benchmarks.results import Row
@@ -55,6 +55,7 @@ def parse_arguments() -> argparse.Namespace:
         + TEN_OPERATIONS
         + CONTRACTIONS
         + TINY
+        + MOLECULES
     ):
         parser.error(
             f"no input has {arguments.only!r} in its name; see benchmarks/cases.py, contractions.py and programs.py"

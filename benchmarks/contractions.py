@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from itertools import cycle
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -71,3 +72,25 @@ CONTRACTIONS = listed(
 TINY_EXTENTS = {"i": 7, "j": 7, "k": 7, "m": 4, "n": 4, "x": 3, "y": 3, "z": 3, "u": 12, "v": 12, "w": 12}
 TINY_PRODUCTS = "bij,bjk->bik bij,bkj->bik bmj,bjk->bmk bij,bmj->bim bim,bmn->bin bij,bj->bi bxy,byz->bxz buv,bvw->buw"
 TINY = listed(*((f"batch-{count}", TINY_EXTENTS | {"b": count}, TINY_PRODUCTS) for count in (500, 5000, 200_000)))
+
+
+class Molecule(NamedTuple):
+    atoms: str  # as examples/chemistry names them
+    basis: str
+    set: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.atoms} {self.basis}"
+
+
+MOLECULES = Molecule("water", "cc-pvdz", SETS[0]), Molecule("methanol", "aug-cc-pvdz", SETS[1])  # 24 and 82 orbitals
+
+
+def random_network(rng: np.random.Generator, count: int, extents: tuple[int, int]) -> tuple[list, list, list]:
+    """A ring of `count` tensors with chords and two open indices: each one's indices, the result's, and the shapes."""
+    pairs = rng.permutation(count)[: count // 2 * 2].reshape(-1, 2).tolist()
+    edges = [*([n, (n + 1) % count] for n in range(count)), *pairs, *rng.integers(count, size=(2, 1)).tolist()]
+    lengths = rng.integers(*extents, len(edges), endpoint=True).tolist()
+    terms = [rng.permutation([i for i, edge in enumerate(edges) if n in edge]).tolist() for n in range(count)]
+    return terms, [len(edges) - 2, len(edges) - 1], [tuple(lengths[index] for index in term) for term in terms]

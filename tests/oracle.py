@@ -1,6 +1,9 @@
 """Operands for tests, and comparison with NumPy."""
 
 import contextlib
+import ctypes
+import mmap
+import sys
 from unittest import mock
 
 import numpy as np
@@ -32,6 +35,18 @@ def whole_numbers(rng, shape, dtype, density=1.0):
     """Small whole numbers, so that sums are exact in any order."""
     values = rng.integers(-2, 4, shape) + (1j * rng.integers(-2, 3, shape) if np.dtype(dtype).kind == "c" else 0)
     return np.asarray(values * (rng.random(shape) < density)).astype(dtype)
+
+
+def at_end_of_page(array):
+    """A copy with an unreadable page right behind it, so that a load past its end kills the process."""
+    if sys.platform == "win32":
+        return array
+    size = array.nbytes + -array.nbytes % mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + size), mmap.PAGESIZE, 0) == 0
+    copy = memory[size - array.nbytes : size].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
 
 
 def as_kind(array, kind, rng):

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse as sp
+from pyscf import cc, gto, mp, scf
 
 from tests.launch import ROOT, launch
 
 
-def run(name, *arguments):
-    done = launch(str(ROOT / "examples" / name), *map(str, arguments))
+def run(name, *arguments, ranks=None):
+    done = launch(str(ROOT / "examples" / name), *map(str, arguments), ranks=ranks)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -38,3 +39,30 @@ def test_triangles_of_a_complete_graph_and_of_enron(data, tmp_path):
     scipy.io.mmwrite(tmp_path / "complete.mtx", sp.coo_array(np.ones((9, 9))))
     assert run("triangles.py", tmp_path / "complete.mtx") == "84 triangles\n"
     assert run("triangles.py", data / "matrices/email-Enron.txt.gz") == "727,044 triangles\n"
+
+
+def test_kalman_filters_equal_numpys_and_beat_the_detections():
+    detected, filtered, *_, difference = re.findall(r"\d[\d.e+-]+", run("kalman.py", "--objects", 1001, "--frames", 30))
+    assert float(filtered) < float(detected) / 2
+    assert float(difference) < 1e-9
+
+
+@pytest.mark.parametrize(
+    ("basis", "storage", "ranks"),
+    [("cc-pvdz", "dense", None), ("cc-pvdz", "spin", 3), ("cc-pvdz", "symmetry", None), ("sto-3g", "dense", 3)],
+)
+def test_coupled_cluster_gives_pyscfs_energies(basis, storage, ranks):
+    field = scf.RHF(gto.M(atom="O 0 0 0; H 0 0.757 0.587; H 0 -0.757 0.587", basis=basis, verbose=0)).run(
+        conv_tol=1e-12
+    )
+    expected = {
+        "MP2": mp.MP2(field).run().e_corr,
+        "CCSD": {"sto-3g": -0.049467495794, "cc-pvdz": -0.213343234206}[basis],
+        "(T)": cc.CCSD(field).run(conv_tol=1e-11, conv_tol_normt=1e-9).ccsd_t(),
+    }
+    options = "--storage", storage, "--triples-memory", 16, *["--ranks"] * bool(ranks)
+    said = dict(
+        line.split()[:2]
+        for line in run("chemistry/coupled_cluster.py", "water", basis, *options, ranks=ranks).splitlines()
+    )
+    assert {name: float(said[name]) for name in expected} == pytest.approx(expected, abs=1e-9)

@@ -9,6 +9,7 @@ from benchmarks import limits, peers, report
 from benchmarks.cases import Selection
 from benchmarks.results import BORROWED, SUBJECT, WRITTEN_ORDER, Comparison, Row, Target
 from benchmarks.suites import (
+    chemistry,
     decompositions,
     dense,
     latency,
@@ -16,6 +17,7 @@ from benchmarks.suites import (
     mapping,
     matrices,
     memory,
+    orders,
     ranks,
     scaling,
     tensors,
@@ -94,6 +96,16 @@ SUITES = {
         "dense contractions, into C order", dense.contractions, (Target("over the fastest peer", (), 1.5, NO_SLOWER),)
     ),
     "tiny": Suite("batches of tiny matrices", dense.tiny, (Target("over the fastest peer", (), 4.0, NO_SLOWER),)),
+    "ccsd": Suite(
+        "an iteration of CCSD",
+        chemistry.run,
+        (
+            Target("dense, over opt_einsum", ("opt_einsum",), worst=2.0),
+            Target("spin blocks, over GCCSD", ("pyscf",), worst=2.0),
+            Target("blocks, over spin-adapted CCSD", (chemistry.SPIN_ADAPTED,)),
+        ),
+    ),
+    "orders": Suite("orders of single dense expressions", orders.run, threads=(1,)),
     "solves": Suite("the exact solver, and Z3 on the same model", mapping.solves, threads=(1,)),
     "families": Suite("families against the optimum, on unseen draws", mapping.families, threads=(1,)),
     "ranks": Suite(

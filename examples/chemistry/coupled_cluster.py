@@ -38,7 +38,7 @@ def mixed(weights: list[float], amplitudes: list[tuple]) -> tuple:
 
 
 def solve(step: Callable, system: Hamiltonian, t: tuple, tolerance: float = 1e-9, most: int = 100) -> tuple:
-    """Jacobi steps with DIIS, until a step's norm is under `tolerance`. Gives the amplitudes, the energy and a count."""
+    """Jacobi steps with DIIS, until a step's norm is under `tolerance`. Gives amplitudes, energy and iterations."""
     amplitudes, errors, overlaps = deque[tuple](maxlen=HISTORY), deque[tuple](maxlen=HISTORY), np.zeros((0, 0))
     for count in range(1, most + 1):
         *new, energy = step(*system, *t)

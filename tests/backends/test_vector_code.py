@@ -1,5 +1,3 @@
-import ctypes
-import mmap
 import os
 import platform
 import re
@@ -19,7 +17,7 @@ from einloom.native.compiler import Target, host_target, optimized
 from einloom.native.routine import kernel_code
 from einloom.schedule.expressions import NATIVE
 from einloom.schedule.scheduler import schedule
-from tests.oracle import assert_matches, whole_numbers
+from tests.oracle import assert_matches, at_end_of_page, whole_numbers
 
 RNG = np.random.default_rng(0)
 KERNELS = [
@@ -31,18 +29,6 @@ KERNELS = [
     "ijl,lk->ijk",
     "ijl,jr,lk->irk",
 ]
-
-
-def at_end_of_page(array):
-    """A copy with an unreadable page right behind it, so that a load past its end kills the process."""
-    if sys.platform == "win32":
-        return array
-    size = array.nbytes + -array.nbytes % mmap.PAGESIZE
-    memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
-    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + size), mmap.PAGESIZE, 0) == 0
-    copy = memory[size - array.nbytes : size].view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy
 
 
 def operands_of(subscripts, width, dtype):
@@ -127,7 +113,8 @@ def test_a_difference_of_equal_products_is_zero():
 def test_the_code_for_a_lesser_vector_unit_runs(unit):
     if host_target().unit not in (AVX512, AVX2) or host_target().unit.name == unit:
         pytest.skip("the other tests run on that unit, or the processor lacks it")
-    command = [sys.executable, "-m", "pytest", "-q", "-x", __file__, "-k", "any_width or each_generated or exp_and_log"]
+    chosen = "any_width or each_generated or exp_and_log or (any_layout and not f4) or transposes or tiny_systems"
+    command = [sys.executable, "-m", "pytest", "-q", "-x", os.path.dirname(__file__), "-k", chosen]
     done = subprocess.run(command, env={**os.environ, "EINLOOM_VECTOR_UNIT": unit}, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
 

@@ -144,7 +144,7 @@ def test_a_tight_limit_streams_panels_instead_of_replicating():
     assert free.seconds < tight.seconds < 2 * free.seconds
     inputs_too = product_plan(n, n, n, ranks=ranks, machine=el.Machine(memory=6 * block))
     assert inputs_too.input_bytes == 2 * block
-    assert inputs_too.peak_bytes == tight.peak_bytes
+    assert inputs_too.seconds == tight.seconds and inputs_too.peak_bytes <= 4 * block
 
 
 @pytest.mark.parametrize("ranks", [3, 16])

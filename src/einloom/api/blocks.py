@@ -47,7 +47,8 @@ class BlockTensor(Eager):
         dtype = _floating(np.result_type(*types or [float])) if dtype is None else checked_dtype(dtype, "dtype=")
         if dtype.char not in "fdFD" or not all(np.can_cast(own, dtype, "same_kind") for own in types):
             raise TypeError(
-                f"blocks of {', '.join(map(str, types))} cannot be held as {dtype}; use float32, float64 or a complex type"
+                f"blocks of {', '.join(map(str, types))} cannot be held as {dtype}; "
+                "use float32, float64 or a complex type"
             )
         places = sorted(place for place, array in arrays.items() if array.size)
         numbers = [np.cumsum(np.array(own, int) > 0) - 1 for own in lengths]  # empty tiles are dropped

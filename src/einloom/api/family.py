@@ -22,6 +22,7 @@ from einloom.families.builder import Builder
 from einloom.families.formulas import Model
 from einloom.families.samples import Space
 from einloom.families.selector import Selector
+from einloom.graph.nodes import Graph
 from einloom.graph.serial import encode_graph
 from einloom.graph.spec import Spec, Symbol
 from einloom.machine.cache import BoundedCache
@@ -139,6 +140,11 @@ class SelectedPlan(RunnablePlan):
         graph = built.orders[chosen.order].with_sizes(self._sizes)
         present = [default_layout(spec.shape, self.ranks) for spec in self._wanted]
         return chosen.mapping(graph, grid, present, f"class {number} of a family of {len(built.classes)}")
+
+    @cached_property
+    def _written(self) -> Graph:  # type: ignore[override]
+        """A family keeps only the orders that it chooses from."""
+        return self.mapping.graph
 
     def _traced(self, arguments: tuple, options: dict) -> Trace:
         key: list = []

@@ -12,7 +12,7 @@ from einloom.graph.nodes import Node, Tensor
 from einloom.graph.spec import Spec
 from einloom.mapping.placement import Layout
 from einloom.storage.levels import index_type
-from einloom.storage.stored import Stored, from_blocks
+from einloom.storage.stored import Stored
 
 
 def wrapper(node: Node, layout: Layout, traced: Trace) -> Callable[[Any], Any]:
@@ -25,7 +25,8 @@ def wrapper(node: Node, layout: Layout, traced: Trace) -> Callable[[Any], Any]:
             DistTensor, shape=node.shape, layout=layout.simplified(), from_scipy=from_scipy, blocks=node.blocks
         )
     if any(signature.library == "torch" for signature in traced.signatures):
-        return to_torch if (blocks := node.blocks) is None else lambda values: to_torch(from_blocks(blocks, values))
+        wrap = from_library(node.spec, False, False)
+        return to_torch if node.blocks is None else lambda values: to_torch(wrap(values))
     return from_library(node.spec, from_scipy, shared=len(traced.graph.outputs) > 1)
 
 

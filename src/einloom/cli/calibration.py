@@ -13,7 +13,7 @@ from einloom.machine.host import launched_ranks
 from einloom.machine.memory import total_memory
 from einloom.mapping.work import BLAS_PASSES
 
-# One rate must serve all shapes, and BLAS is a third slower on thin ones. Together these take 35 ms on a core.
+# One rate must serve all shapes, and thin ones are slower. Together these take 35 ms on a core.
 PRODUCTS = (768, 768, 768), (4096, 384, 160), (768, 1536, 128), (128, 1536, 768)
 STREAM_ENTRIES = 1 << 22  # float64: three such arrays are well past a last-level cache
 MESSAGE_BYTES, BURST = 1 << 23, 64

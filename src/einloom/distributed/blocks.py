@@ -41,7 +41,7 @@ class DealtMove:
         result, sends, receives = self._transport.together(partial(self._prepare, local))
         staying = {me: sends.pop(me)} if (me := self._transport.rank) in sends else {}
         self._transport.exchange(sends, receives)
-        for rank, (_, unpack) in self._unpackers.items():
+        for rank, (_size, unpack) in self._unpackers.items():
             unpack((receives | staying)[rank], result)
         return result
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -57,7 +57,8 @@ def _evaluate(node: Node, operands: list[Masked], inputs: Sequence[Tensor | Mask
 def _looped(node: Node, loop: Loop, operands: list[Masked]) -> Masked:
     values, present = np.full(node.shape, identity(loop.reduce, node.dtype), node.dtype), np.zeros(node.shape, bool)
     for box in product(*loop.cuts(node)):
-        keys = [(*(slice(box[i].start, box[i].stop) for i in indices), ...) for indices in (*node.inputs, node.output)]
+        cuts = [slice(part.start, part.stop) for part in box]
+        keys: list[Any] = [(*(cuts[index] for index in indices), ...) for indices in (*node.inputs, node.output)]
         parts = [Masked(operand.values[key], operand.present[key]) for operand, key in zip(operands, keys)]
         (part,), key = interpret(loop.sized(loop.specs(node, box)), parts), keys[-1]
         getattr(np, loop.reduce)(values[key], part.values, out=values[key], where=part.present)

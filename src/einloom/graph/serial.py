@@ -38,8 +38,10 @@ def encode_graph(graph: Graph) -> dict:
         {
             "operation": type(node.operation).__name__,
             "fields": {
-                f.name: _encoded(getattr(node.operation, f.name)) for f in fields(node.operation) if f.name != "blocks"
-            },  # type: ignore[arg-type]
+                f.name: _encoded(getattr(node.operation, f.name))
+                for f in fields(node.operation)  # type: ignore[arg-type]
+                if f.name != "blocks"
+            },
             "operands": [numbers[operand] for operand in node.operands],
             "inputs": _encoded(node.inputs),
             "extents": encode_extents(node.extents),

@@ -18,6 +18,7 @@ ALIGNED_FROM = 1 << 16  # bytes. Aligning takes 1 µs, which a smaller array doe
 RETAINED = 1 << 26  # bytes of workspace that a thread keeps, since fresh pages cost more than a copy into them
 # Bytes. The system takes larger arrays back when they are freed, and must clear each page of them again for the next.
 RECYCLED_FROM, RECYCLED_IN_ALL = 1 << 20, 1 << 27
+RECYCLED_SLACK = 1.05  # all blocks together, over the most that were in use: keeping them hardly raises the peak
 RECYCLED_STEP = 1 << 16  # bytes to which those are rounded up, so that arrays of about one size share blocks
 
 _BYTE = np.dtype(np.uint8)
@@ -32,6 +33,7 @@ class _Recycler(threading.local):
         self._blocks: list[np.ndarray] = []
         self._unused = _references([np.empty(0)])[0]
         self.limit: float = RECYCLED_IN_ALL
+        self._most = 0.0  # bytes that were in use at once
 
     def take(self, nbytes: int, check: Callable[[], None], brief: bool) -> np.ndarray:
         """A `brief` use ends before another block is asked for, so a larger one will do."""
@@ -40,8 +42,10 @@ class _Recycler(threading.local):
         if fitting := [n for n in reversed(free) if len(blocks[n]) == nbytes or (brief and len(blocks[n]) > nbytes)]:
             blocks.append(blocks.pop(min(fitting, key=lambda number: len(blocks[number]))))
             return blocks[-1]
-        if self.limit < math.inf:  # as much as is about to be taken, so that keeping blocks never raises the peak
-            self._release(free, nbytes)
+        held = nbytes + sum(map(len, blocks))
+        self._most = max(min(self._most, self.limit), held - sum(len(blocks[number]) for number in free))
+        if self.limit < math.inf:
+            self._release(free, held - RECYCLED_SLACK * self._most)
         elif nbytes >= CHECKED_FROM and nbytes > free_memory():
             self._release(free, math.inf)
         check()
@@ -56,14 +60,16 @@ class _Recycler(threading.local):
             del self._blocks[0]
 
     def _release(self, free: list[int], nbytes: float) -> None:
-        released, dropped = 0, set[int]()
-        for number in free:
-            if released < nbytes:
-                released, dropped = released + len(self._blocks[number]), dropped | {number}
+        """At least `nbytes`, if so much is `free`, and little more."""
+        sizes, dropped = {number: len(self._blocks[number]) for number in free}, set[int]()
+        while sizes and nbytes > 0:
+            dropped.add(number := min(sizes, key=lambda n: (max(nbytes - sizes[n], 0), sizes[n])))
+            nbytes -= sizes.pop(number)
         self._blocks[:] = [block for number, block in enumerate(self._blocks) if number not in dropped]
 
     def forget(self) -> None:
         self._blocks.clear()
+        self._most = 0
 
 
 def _references(blocks: list[np.ndarray]) -> list[int]:

@@ -290,7 +290,7 @@ class Code:
         self.line('fence syncscope("singlethread") seq_cst')
 
     def settle(self, vectors: Sequence[Value], registers: str) -> None:
-        """These are computed before any later load, which LLVM would move up until it spills. This is no instruction."""
+        """These are computed before any later load, which LLVM would move up until it spills. It emits nothing."""
         self.line(
             f'call void asm sideeffect "", "{",".join(registers * len(vectors))}"({", ".join(map(str, vectors))})'
         )

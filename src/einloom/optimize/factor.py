@@ -105,7 +105,7 @@ class Factoring:
 
     def _ways(self, value: Monomial, placings: Placings) -> dict[Common, Rest]:
         if (key := (value, *placings.items())) not in self._known:
-            self._known[key] = found = {}
+            found = self._known[key] = dict[Common, Rest]()
             for split in self.algebra.splits(value) if len(value.factors) > 1 and all(placings.values()) else ():
                 for common, rest in (split.parts, split.parts[::-1]):
                     for shared, inner in _readings(common, rest, placings, value.ndim):

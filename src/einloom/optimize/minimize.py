@@ -5,9 +5,11 @@ intermediates. That is repeated with seeded noise until a budget of steps is spe
 """
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from itertools import product
 from random import Random
+from typing import Any
 
 import numpy as np
 
@@ -58,7 +60,7 @@ def minimized(graph: Graph) -> Graph | None:
         has_choices = reader.results != plain.results and factoring.steps > before
         if steps + factoring.steps > BUDGET or trial > last_gain + FRUITLESS or (trial >= 3 and not has_choices):
             break
-    found = best and _Writer(best[1]).graph(best[0].results)
+    found = best and _Writer(best[1], best[0].modes).graph(best[0].results)
     return found if found and [o.blocks for o in found.outputs] == [o.blocks for o in graph.outputs] else None
 
 
@@ -86,6 +88,7 @@ class _Reader:
     ) -> None:
         self.algebra, self.inlines, self.cost_apart, self.keeps_structures = algebra, inlines, 0.0, True
         self.values: dict[Node, Weighted] = {}
+        self.modes: dict[Value, Indices] = {}  # of a value that the program has too, in the node that it has
         given: set[Value] = set()
         for node in graph.nodes:
             terms = sums.weights.get(node, {})
@@ -110,6 +113,7 @@ class _Reader:
             if node not in sums.private:
                 given.add(found[1].value)
             self.values[node] = found
+            self.modes.setdefault(*found[1])  # type: ignore[arg-type]
         self.results = list(map(self._exactly, graph.outputs))
 
     def _product(self, node: Node) -> Weighted:
@@ -131,9 +135,10 @@ class _Reader:
     def _exactly(self, node: Node) -> Value:
         """With the weight, the order of modes and the kind that `node` has."""
         weight, (value, modes) = self.values[node]
-        if (weight, modes, value.blocks is None) == (1, node.output, node.blocks is None):
-            return value
-        return self.algebra.placed(weight, Factor(value, modes), node.blocks is None)
+        if (weight, modes, value.blocks is None) != (1, node.output, node.blocks is None):
+            value = self.algebra.placed(weight, Factor(value, modes), node.blocks is None)
+        self.modes[value] = node.output
+        return value
 
 
 def _adding(leaf: Node, in_place: bool) -> float:
@@ -141,21 +146,29 @@ def _adding(leaf: Node, in_place: bool) -> float:
 
 
 class _Writer:
-    def __init__(self, orders: Orders) -> None:
-        self.orders, self.nodes = orders, dict[Value, Node]()
+    def __init__(self, orders: Orders, modes: dict[Value, Indices]) -> None:
+        self.orders, self.modes, self.nodes = orders, modes, dict[Value, Node]()
 
     def graph(self, results: list[Value]) -> Graph:
         for value in depth_first(results, self.orders.reads):
             self.nodes[value] = self._node(value)
         return Graph(tuple(self.nodes[value] for value in results))
 
+    def _modes(self, value: Value) -> Indices:
+        """For each mode of `value`, that of its node."""
+        own = tuple(range(value.ndim))
+        return own if isinstance(value, Atom) else self.modes.get(value, own)
+
+    def _term(self, value: Value, labels: Sequence[Any]) -> tuple[Node, Indices]:
+        return self.nodes[value], _in_order(labels, self._modes(value))
+
     def _node(self, value: Value) -> Node:
-        sparse = value.blocks is not None
+        sparse, modes = value.blocks is not None, self._modes(value)
         if isinstance(value, Atom):
             return replace(value.node, operands=tuple(self.nodes[operand] for operand in value.operands))
         if isinstance(value, Monomial):
-            terms = [(self.nodes[part], labels) for part, labels in self.orders.splits[value].parts]
-            return make_node(Contract(value.dtype), terms, range(value.ndim), value.dtype, sparse)
+            terms = [self._term(*part) for part in self.orders.splits[value].parts]
+            return make_node(Contract(value.dtype), terms, _in_order(range(value.ndim), modes), value.dtype, sparse)
         assert isinstance(value, Total)
         # Terms that are placed in the same ways are added up first.
         groups: dict[Hashable, list[tuple[float, Node, Indices]]] = {}
@@ -164,12 +177,17 @@ class _Writer:
             ways = [
                 (tuple(own[base.index(i)] for i in range(value.ndim)), w / (weight or 1)) for own, w in placings.items()
             ]
-            groups.setdefault(tuple(sorted(ways)), []).append((weight or 1, self.nodes[term], base))
+            groups.setdefault(tuple(sorted(ways)), []).append((weight or 1, *self._term(term, base)))
         listed = []
         for ways, group in groups.items():  # type: ignore[assignment]
             own = group if len(ways) == 1 or len(group) == 1 else [(1.0, _sum(group), tuple(range(value.ndim)))]
-            listed += [(w * weight, node, tuple(way[i] for i in base)) for weight, node, base in own for way, w in ways]
+            for (weight, node, base), (way, w) in product(own, ways):
+                listed.append((w * weight, node, tuple(modes[way[i]] for i in base)))
         return _sum(listed, sparse)
+
+
+def _in_order(labels: Sequence[int], modes: Indices) -> Indices:
+    return tuple(label for _, label in sorted(zip(modes, labels)))
 
 
 def _sum(terms: list[tuple[float, Node, Indices]], sparse: bool = True) -> Node:

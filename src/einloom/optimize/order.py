@@ -120,7 +120,7 @@ def _unless_empty(node: Node, result: Node) -> Node:
 
 
 def _interleaved(first: Sequence[int], second: Sequence[int], kept: frozenset[int]) -> list[int]:
-    """The longer operand's indices, with the other's own in place of the summed ones, so that runs of modes stay together."""
+    """The longer operand's indices, with the other's own in place of the summed ones: runs of modes stay whole."""
     longer, shorter = sorted((first, second), key=len, reverse=True)
     own = [index for index in shorter if index not in longer]
     if summed := [place for place, index in enumerate(longer) if index not in kept]:

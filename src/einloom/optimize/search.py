@@ -26,11 +26,8 @@ def best_tree(model: CostModel) -> Tree:
     else:
         usual = dense_heuristic(model)
         best = min(usual, *_long_orders(model, usual.cost), key=lambda tree: tree.cost)
-    return (
-        usual
-        if is_dense and _flops(model, best) > _flops(model, usual) and best.cost > CLEAR_GAIN * usual.cost
-        else best
-    )
+    is_close = is_dense and best.cost > CLEAR_GAIN * usual.cost
+    return usual if is_close and _flops(model, best) > _flops(model, usual) else best
 
 
 def subtrees(tree: Tree) -> list[Tree]:
@@ -45,7 +42,8 @@ def _rebuilt(model: CostModel, tree: Tree) -> Tree:
     new = {leaf.members: leaf for leaf in model.leaves}
     for each in subtrees(tree):
         if each.children:
-            new[each.members] = model.product(*(new[child.members] for child in each.children), each.indices)  # type: ignore[call-arg, arg-type]
+            left, right = (new[child.members] for child in each.children)
+            new[each.members] = model.product(left, right, each.indices)
     return new[tree.members]
 
 

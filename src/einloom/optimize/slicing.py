@@ -61,7 +61,11 @@ class _Body:
         self.root, self.large, self.cap, self.most = root, large, cap, most
         lengths = dict(enumerate(root.extents))
         while excess := self._excess(lengths):
-            halved = (lengths | {index: -(-length // 2)} for index, length in lengths.items() if length > -(-root.extents[index] // MOST_CUTS))
+            halved = (
+                lengths | {index: -(-length // 2)}
+                for index, length in lengths.items()
+                if length > -(-root.extents[index] // MOST_CUTS)
+            )
             rated = [(self._rating(each), each) for each in halved if self._excess(each) < excess]
             rating, best = min(rated, key=lambda option: option[0], default=(math.inf, lengths))
             if rating == math.inf:

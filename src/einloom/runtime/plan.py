@@ -141,9 +141,8 @@ class Plan:
 
     def explain(self, loops: bool = True) -> str:
         lines = describe_totals(self._totals, self.mapping)
-        if sum(map(is_contraction, self._written.nodes)) > 1 or any(
-            len(n.operands) > 2 for n in self._written.nodes if is_contraction(n)
-        ):
+        factors = [len(node.operands) for node in self._written.nodes if is_contraction(node)]
+        if self._written is not self.mapping.graph and (len(factors) > 1 or sum(factors) > 2):
             lines.append(describe_flops(self.written_flops, self.term_flops, self.flops))
         if self.ranks > 1:
             lines += [*describe_mapping(self.mapping), "Rank 0's blocks and steps:"]

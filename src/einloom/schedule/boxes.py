@@ -41,7 +41,7 @@ class Boxes(NamedTuple):
         kept = np.flatnonzero((self.extents > 1).any(axis=0)).tolist()
         extents, strides = self.extents.copy(), self.strides
         follows = ((strides * extents[:, :, None])[:, None] == strides[:, :, None]).all(axis=(0, 3))
-        inner = {}
+        inner: dict[int, int] = {}
         for outer, other in permutations(kept, 2):
             end = other
             while end in inner:

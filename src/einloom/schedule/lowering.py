@@ -45,7 +45,7 @@ def _is_packed(node: Node) -> bool:
 
 
 def _spanning(node: Node) -> bool:
-    """Whether a contraction is element-wise work, perhaps with a sum after it that both operands have every index of."""
+    """Whether a contraction is element-wise work, perhaps followed by a sum over indices that both operands have."""
     long = [{index for index in own if node.extents[index] > 1} for own in (*node.inputs, node.output)]
     every = set().union(*long)
     return (every == long[-1] and (every in long[:-1])) or all(own == every for own in long[:-1])
@@ -85,7 +85,7 @@ class _Lowering:
         return self.new[operand], Form(indices, operand.blocks)
 
     def _chain(self, node: Node, weights: Weights, blocks: Blocks | None) -> Node:
-        """Products come last. A tensor that is made for this sum alone has a step of its own, after which it is freed."""
+        """Products come last. A tensor made for this sum alone has a step of its own, after which it is freed."""
 
         def link(term: tuple[Node, Indices, float]) -> Node | None:
             return term[0] if term[0].operands and self.sums.private.get(term[0]) is node else None

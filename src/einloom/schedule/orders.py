@@ -14,6 +14,7 @@ from einloom.machine.host import VectorUnit
 from einloom.schedule.boxes import Boxes
 from einloom.schedule.sides import STORED, TRANSPOSED, Registers, choose_sides
 from einloom.schedule.strided import Form, Product, Strided
+from einloom.schedule.tiny import tiny_batch
 
 ROUNDS = 2
 WORTH_FROM = 4096  # entries of a tensor
@@ -63,8 +64,11 @@ def _result(step: Node) -> Form:
 
 
 def _candidates(total: Node, steps: list[Node], totals: dict[Node, Node], orders: dict[Node, Indices]) -> list[Indices]:
-    """The modes that another tensor of a step has too go last, or first, in that one's order."""
-    found: list[Indices] = []
+    """The modes that another tensor of a step has too go last, in that one's order. Or the longest goes first."""
+    extents, modes = _extents(total.operation), _result(total).indices  # type: ignore[arg-type]
+    longest = max(modes, key=extents.__getitem__)
+    others = [mode for mode in modes if mode != longest]
+    found: list[Indices] = [(longest, *others), (longest, *others[::-1])]
     for step in steps:
         assert isinstance(step.operation, Strided)
         tensors = [
@@ -102,7 +106,8 @@ def _cycles(is_product: bool, extents: tuple[int, ...], laid: tuple[Indices, ...
         return Boxes(np.zeros((1, len(tensors)), np.int64), np.array([extents], np.int64), strides).merged()
 
     if is_product:
-        return choose_sides(box(*laid[-3:]), registers).cycles
+        tiny = tiny_batch(boxes := box(*laid[-3:]))
+        return tiny.cycles(registers.lanes) if tiny else choose_sides(boxes, registers).cycles
     cycles = 0.0
     for operand in laid[:-1]:
         boxes = box(operand, laid[-1])

@@ -100,8 +100,8 @@ def _looped(step: Step, node: Node, body: Callable[[Graph], Schedule]) -> Step:
     assert isinstance(node.operation, Loop)
 
     def held(graph: Graph) -> int:
-        inputs = [inner for inner in graph.nodes if isinstance(inner.operation, Input) and inner.sparse]
-        return sum(own.spec.nbytes for own in inputs if own.shape != node.operands[own.operation.position].shape)  # type: ignore[union-attr]
+        inputs = [(n, node.operands[n.operation.position]) for n in graph.nodes if isinstance(n.operation, Input)]
+        return sum(own.spec.nbytes for own, whole in inputs if own.sparse and own.shape != whole.shape)
 
     bodies = [graph for graph, _ in node.operation.sample(node)]
     largest = max(bodies, key=lambda graph: sum(inner.spec.nbytes for inner in graph.nodes), default=None)

@@ -1,1 +1,1 @@
-"""Generated vector kernels, the thread pool, BLAS and sparse-sparse routines."""
+"""Generated vector kernels, for sparse and dense tensors."""

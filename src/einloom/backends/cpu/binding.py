@@ -11,9 +11,10 @@ from einloom.backends.cpu.inverse import inverter
 from einloom.backends.cpu.lapack import THREADED_FROM, blas_threads
 from einloom.backends.cpu.merge import merge
 from einloom.backends.cpu.runner import DenseRunner, KernelRunner
+from einloom.backends.cpu.solves import batch_solver
 from einloom.backends.cpu.spgemm.tensors import sparse_product
 from einloom.backends.cpu.walks import WalkRunner
-from einloom.graph.linalg import Inverse
+from einloom.graph.linalg import Inverse, Solve
 from einloom.graph.nodes import Contract, Indices, Map, Node, Opaque, Tensor
 from einloom.machine.memory import require_memory
 from einloom.schedule.patterns import Merge
@@ -31,6 +32,8 @@ def bind(step: Step) -> Callable:
         return (WalkRunner if step.kernel.tour else KernelRunner if step.kernel.order else DenseRunner)(
             node, step.kernel
         )
+    if isinstance(operation, Inverse | Solve) and (solve := batch_solver(node)):
+        return solve
     if isinstance(operation, Inverse) and (invert := inverter(node)):
         return invert
     if isinstance(operation, Contract):

@@ -31,7 +31,7 @@ Multiply = Callable[[np.ndarray, np.ndarray, np.ndarray], object]
 def boxed_product(boxes: Boxes, dtype: np.dtype, size: int, scale: float, adds: bool, room: int) -> Multiply:
     """A function of two operands and the result, which has `size` entries in one piece of memory.
 
-    It writes, or `adds`, `scale` times the product wherever one of the merged boxes lies. A thread may pack `room` bytes.
+    It writes, or `adds`, `scale` times the product wherever one of the merged boxes lies. A thread has `room` bytes.
     """
     registers = Registers.of(host_target().unit, dtype)
     sides, volumes = choose_sides(boxes, registers), boxes.volumes

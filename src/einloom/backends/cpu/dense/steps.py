@@ -96,7 +96,7 @@ def _way(step: Step, operation: Strided, arrays: Sequence[np.ndarray]) -> Run:
 
 
 def copier(source: Views, target: Views, dtype: np.dtype, adds: bool = False) -> Run:
-    """A function of two arrays that writes, or `adds`, the one to the other wherever both have blocks, and gives that."""
+    """A function of two arrays that writes, or `adds`, the one to the other where both have blocks, and gives that."""
     modes = tuple(range(len(target.blocks.shape)))
     boxes = Sum(target.blocks.shape, (Form(modes),) * 2, (1,)).boxes([source, target])
     add = weighted_sum(boxes, dtype, [1], adds) if len(boxes.extents) else lambda *_: None

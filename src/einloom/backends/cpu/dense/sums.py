@@ -1,4 +1,4 @@
-"""Weighted sums of strided or block-sparse tensors. A box of the result stays in the cache while each is added to it."""
+"""Weighted sums of strided or block-sparse tensors. A box of the result stays in cache while each is added to it."""
 
 from collections.abc import Callable, Sequence
 from functools import cache

@@ -1,7 +1,6 @@
-"""Batches of matrices so small that the right one fits in registers. Their extents and strides are part of the code."""
+"""The kernel for batches of tiny matrices. Their extents and strides are part of the code."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,34 +13,19 @@ from einloom.native.compiler import host_target
 from einloom.native.routine import Chunk, generated
 from einloom.schedule.boxes import Boxes
 from einloom.schedule.sides import LEFT, RESULT, RIGHT, Registers
+from einloom.schedule.tiny import Digit, tiny_batch
 
 # Chosen on an AMD Zen 5.
-LONGEST, LONGEST_ROWS = 16, 32  # columns and terms; rows
 UNROLLED_UP_TO = 64  # multiply-adds of vectors in one product
 AHEAD_BYTES = 4096  # that each tensor is fetched ahead
 BYTE_RATE = 60e9  # for deciding on threads
 
 
-class Digit(NamedTuple):
-    extent: int = 1
-    strides: tuple[int, ...] = (0, 0, 0)
-
-
 def tiny_product(boxes: Boxes, dtype: np.dtype, scale: float, adds: bool) -> Callable[..., object] | None:
     """For one merged box: a function of two operands and the result, unless this is no such batch."""
-    extents, strides = boxes.largest()
-    digits = sorted((Digit(*pair) for pair in zip(extents[:-1], map(tuple, strides))), key=lambda d: d.strides[RESULT])
-    inner, outer = ([digit for digit in digits if bool(digit.strides[RESULT]) == kept] for kept in (False, True))
-    if dtype.kind != "f" or len(inner) > 1 or not 0 < len(outer) <= 3:
+    if dtype.kind != "f" or (tiny := tiny_batch(boxes)) is None:
         return None
-    (columns, *outer), (terms,) = outer, inner or [Digit()]
-    swapped = not columns.strides[RIGHT]
-    if swapped:
-        columns, terms, *outer = (Digit(n, (b, a, c)) for n, (a, b, c) in (columns, terms, *outer))
-    is_row = outer and not outer[0].strides[RIGHT] and outer[0].extent <= LONGEST_ROWS
-    rows, batch, *rest = *([] if is_row else [Digit()]), *outer, Digit(), Digit()
-    if rest[:1] not in ([], [Digit()]) or columns.strides[LEFT] or max(columns.extent, terms.extent) > LONGEST:
-        return None
+    swapped, batch, rows, columns, terms = tiny
     nbytes = batch.extent * sum(map(abs, batch.strides)) * dtype.itemsize
     like, factor = np.empty(0, dtype), np.array([scale], real_type(dtype))
     shape = {"rows": rows, "columns": columns, "terms": terms, "steps": batch.strides, "adds": adds}
