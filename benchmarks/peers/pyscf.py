@@ -5,12 +5,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pyscf
-from pyscf import cc, lib
-from pyscf.cc import gccsd, gintermediates
 
 from benchmarks import peers
 from benchmarks.timing import Contender
+
+peers.load("pytblis")  # which sets it up: PySCF's einsum calls it where it is installed
+import pyscf  # noqa: E402
+from pyscf import cc, lib  # noqa: E402
+from pyscf.cc import gccsd, gintermediates  # noqa: E402
 
 VERSION = pyscf.__version__
 
@@ -19,7 +21,7 @@ def _iteration(solver: Any, t1: np.ndarray, t2: np.ndarray, integrals: Any, **mo
     def call() -> tuple:
         return solver.update_amps(t1, t2, integrals), solver.energy(t1, t2, integrals)
 
-    return Contender(call, answer=lambda: solver.energy(*call()[0], integrals), **more)
+    return Contender(call, answer=lambda: solver.energy(*call()[0], integrals), pinned=True, **more)
 
 
 def spin_orbital(field: Any, f: dict, g: dict, levels: tuple, t1: np.ndarray, t2: np.ndarray) -> Iterator[Contender]:
@@ -31,7 +33,6 @@ def spin_orbital(field: Any, f: dict, g: dict, levels: tuple, t1: np.ndarray, t2
     def use(einsum: Callable) -> None:
         gccsd.einsum = gintermediates.einsum = einsum
 
-    peers.load("pytblis")  # which PySCF's own einsum calls where it is installed
     for mode, einsum in ("its own einsum", lib.einsum), ("NumPy's einsum", partial(np.einsum, optimize=True)):
         yield _iteration(cc.GCCSD(field.to_ghf()), t1, t2, integrals, mode=mode, before=partial(use, einsum))
 

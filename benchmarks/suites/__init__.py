@@ -18,6 +18,7 @@ from benchmarks.suites import (
     matrices,
     memory,
     orders,
+    peaks,
     ranks,
     scaling,
     tensors,
@@ -106,6 +107,7 @@ SUITES = {
         ),
     ),
     "orders": Suite("orders of single dense expressions", orders.run, threads=(1,)),
+    "peaks": Suite("peak resident memory of dense programs, over their plans'", peaks.run, threads=(2,)),
     "solves": Suite("the exact solver, and Z3 on the same model", mapping.solves, threads=(1,)),
     "families": Suite("families against the optimum, on unseen draws", mapping.families, threads=(1,)),
     "ranks": Suite(

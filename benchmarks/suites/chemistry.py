@@ -3,7 +3,6 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from math import inf
 from pathlib import Path
@@ -63,7 +62,7 @@ def _rows(case: Molecule, spin_orbital: Callable, spin_adapted: Callable) -> Ite
         else:
             others = {SPIN_ADAPTED: adapted}
         if storage == "spin":
-            others["pyscf"] = timing.fastest(replace(mode, pinned=True) for mode in spin_orbital(field, *dense))
+            others["pyscf"] = timing.fastest(spin_orbital(field, *dense))
         contenders = {SUBJECT: stepping(step, given)} | others
         wrong = tuple(name for name, each in contenders.items() if not abs(each.result() - expected) < 1e-8)
         modes, least = {name: each.mode for name, each in contenders.items()}, flops / limits.peak_flops("float64")

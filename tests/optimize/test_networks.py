@@ -11,7 +11,7 @@ def interleaved(operands, terms, output):
 
 
 def flops_of_both(terms, output, shapes):
-    ours = el.einsum_plan(*interleaved(map(el.spec, shapes), terms, output), memory_limit=2**90).flops
+    ours = el.einsum_plan(*interleaved(map(el.spec, shapes), terms, output), memory_limit=2**200).flops
     views = (np.broadcast_to(0.0, shape) for shape in shapes)
     return ours, float(opt_einsum.contract_path(*interleaved(views, terms, output))[1].opt_cost)
 
@@ -42,3 +42,10 @@ def test_a_chain_deeper_than_python_recurses():
     rotation = np.array([[0.6, 0.8], [-0.8, 0.6]])
     chain = interleaved([np.ones(2), *[rotation] * 1100], [[0], *([n, n + 1] for n in range(1100))], [1100])
     np.testing.assert_allclose(el.einsum(*chain), np.ones(2) @ np.linalg.matrix_power(rotation, 1100))
+
+
+def test_intermediates_past_64_bits_are_planned_and_refused():
+    terms, output, shapes = random_network(np.random.default_rng(0), 30, (2**12, 2**12))
+    assert flops_of_both(terms, output, shapes)[0] > 2**70
+    with pytest.raises(MemoryError):
+        el.einsum_plan(*interleaved(map(el.spec, shapes), terms, output), memory_limit=2**30)

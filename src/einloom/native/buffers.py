@@ -57,7 +57,7 @@ class _Recycler(threading.local):
 
     def trim(self) -> None:
         while sum(map(len, self._blocks)) > self.limit:
-            del self._blocks[0]
+            self._most -= len(self._blocks.pop(0))
 
     def _release(self, free: list[int], nbytes: float) -> None:
         """At least `nbytes`, if so much is `free`, and little more."""

@@ -17,7 +17,7 @@ from einloom.schedule.strided import Form, Product, Strided
 from einloom.schedule.tiny import tiny_batch
 
 ROUNDS = 2
-WORTH_FROM = 4096  # entries of a tensor
+WORTH_FROM, LARGEST = 4096, 2**60  # entries of a tensor; the offsets of a larger one overflow, and it never runs
 GAIN = 0.98  # of the cost, to leave the order as written
 ROW_CYCLES = 4.0  # to start a row of a sum
 
@@ -47,6 +47,7 @@ def choose_orders(nodes: Sequence[Node], outputs: Sequence[Node], unit: VectorUn
         )
 
     pinned = {totals[node] for node in fixed if node in totals}
+    pinned.update(total for total, own in steps.items() if any(n.size > LARGEST for s in own for n in (s, *s.operands)))
     free = [total for total in reversed(steps) if total not in pinned and total.size >= WORTH_FROM]
     for total in free * ROUNDS:
         best, least = orders[total], GAIN * sum(map(cost, steps[total]))

@@ -25,6 +25,7 @@ from einloom.schedule.sequence import in_lean_order
 from einloom.schedule.steps import Kernel, Schedule, Step
 from einloom.schedule.strided import Product, Repeat, Strided, Sum
 from einloom.schedule.sweeps import SweepName, sweep_of, sweeps_in, unfused
+from einloom.schedule.tiny import is_tiny_system
 from einloom.schedule.tours import stored_tour
 from einloom.storage.arranged import BUILD_BYTES, layout_bytes
 
@@ -193,7 +194,7 @@ def _work_bytes(node: Node, kernel: Kernel | None, memory: dict[Node, Indices], 
         width, pitch = kernel.padding
         copies = (threads if kernel.combine else 1) - (width == pitch)
         return total + copies * node.spec.nbytes * (pitch or 1) // (width or 1)
-    if isinstance(node.operation, Input | Constant | Merged):
+    if isinstance(node.operation, Input | Constant | Merged) or is_tiny_system(node):
         return 0
     if isinstance(node.operation, Move) and not node.sparse:
         return node.operation.staging_bytes(node)

@@ -1,11 +1,17 @@
-"""Recognising a product as a batch of matrices so small that the right one fits in registers."""
+"""Recognising batches of tiny matrices: products whose right one fits in registers, and linear systems."""
 
+import math
 from typing import NamedTuple
 
+from einloom.graph.linalg import Inverse, Solve
+from einloom.graph.nodes import Node
 from einloom.schedule.boxes import Boxes
 from einloom.schedule.sides import GATHERED, LEFT, RESULT, RIGHT, STORED, TRANSPOSED
 
-LONGEST, LONGEST_ROWS = 16, 32  # columns and terms; rows. Chosen on an AMD Zen 5.
+# Chosen on an AMD Zen 5.
+LONGEST, LONGEST_ROWS = 16, 32  # a product's columns and terms; its rows
+MOST_UNKNOWNS, MOST_SIDES = 16, 32  # so that the systems of one vector's lanes fit the L1 cache
+LEAST_SYSTEMS = 64  # LAPACK does fewer in the time that compiling takes
 
 
 class Digit(NamedTuple):
@@ -42,3 +48,11 @@ def tiny_batch(boxes: Boxes) -> TinyBatch | None:
     if rest[:1] not in ([], [Digit()]) or columns.strides[LEFT] or max(columns.extent, terms.extent) > LONGEST:
         return None
     return TinyBatch(swapped, batch, rows, columns, terms)
+
+
+def is_tiny_system(node: Node) -> bool:
+    if not isinstance(node.operation, Solve | Inverse) or node.dtype.kind != "f":
+        return False
+    batch, (rows, columns) = node.shape[:-2], node.shape[-2:]
+    is_tiny = 0 < rows <= MOST_UNKNOWNS and 0 < columns <= MOST_SIDES and math.prod(batch) >= LEAST_SYSTEMS
+    return is_tiny and all(operand.shape[:-2] == batch for operand in node.operands)

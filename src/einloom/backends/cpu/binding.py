@@ -14,12 +14,13 @@ from einloom.backends.cpu.runner import DenseRunner, KernelRunner
 from einloom.backends.cpu.solves import batch_solver
 from einloom.backends.cpu.spgemm.tensors import sparse_product
 from einloom.backends.cpu.walks import WalkRunner
-from einloom.graph.linalg import Inverse, Solve
+from einloom.graph.linalg import Inverse
 from einloom.graph.nodes import Contract, Indices, Map, Node, Opaque, Tensor
 from einloom.machine.memory import require_memory
 from einloom.schedule.patterns import Merge
 from einloom.schedule.steps import Step
 from einloom.schedule.strided import Strided
+from einloom.schedule.tiny import is_tiny_system
 from einloom.storage.stored import Stored
 
 LAPACK_THREADS_FROM = 1e8  # flops. Below that they gain little, and then spin beside the kernels that follow.
@@ -32,8 +33,8 @@ def bind(step: Step) -> Callable:
         return (WalkRunner if step.kernel.tour else KernelRunner if step.kernel.order else DenseRunner)(
             node, step.kernel
         )
-    if isinstance(operation, Inverse | Solve) and (solve := batch_solver(node)):
-        return solve
+    if is_tiny_system(node):
+        return batch_solver(node)
     if isinstance(operation, Inverse) and (invert := inverter(node)):
         return invert
     if isinstance(operation, Contract):

@@ -14,18 +14,13 @@ from einloom.native.chunks import split_work
 from einloom.native.compiler import host_target
 from einloom.native.routine import FAILED, Chunk, generated
 
-MOST_ROWS, MOST_COLUMNS = 16, 32  # so that the systems of one vector fit the L1 cache
-LEAST_COUNT = 64  # systems; LAPACK does fewer in the time that compiling saves
 STEP_SECONDS = 0.1e-9  # for each multiply-add of one system, on an AMD Zen 5
 
 
-def batch_solver(node: Node) -> Callable[..., np.ndarray] | None:
-    """For a solve, or an inverse. None if LAPACK should do it, which also gets any batch with a vanishing pivot."""
+def batch_solver(node: Node) -> Callable[..., np.ndarray]:
+    """For a solve, or an inverse. A batch with a pivot that vanishes or is not finite goes to LAPACK instead."""
     *batch, rows, columns = node.shape
     count, dtype = math.prod(batch), node.dtype
-    is_tiny = 0 < rows <= MOST_ROWS and 0 < columns <= MOST_COLUMNS and count >= LEAST_COUNT
-    if dtype.kind != "f" or not is_tiny or any(list(operand.shape[:-2]) != batch for operand in node.operands):
-        return None
     create, split = (
         allocator(node.shape, dtype),
         split_work(count * (rows + 4) * rows * (rows + columns) * STEP_SECONDS),
