@@ -21,7 +21,7 @@ def _iteration(solver: Any, t1: np.ndarray, t2: np.ndarray, integrals: Any, **mo
     def call() -> tuple:
         return solver.update_amps(t1, t2, integrals), solver.energy(t1, t2, integrals)
 
-    return Contender(call, answer=lambda: solver.energy(*call()[0], integrals), pinned=True, **more)
+    return Contender(call, answer=lambda: solver.energy(*call()[0], integrals), **more)
 
 
 def spin_orbital(field: Any, f: dict, g: dict, levels: tuple, t1: np.ndarray, t2: np.ndarray) -> Iterator[Contender]:

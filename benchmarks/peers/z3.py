@@ -68,7 +68,9 @@ def _add_grid(
         (output, output.output, one_of(output.output)) for output in graph.outputs
     ]:
         for assignment, option in choices.items():
-            optimizer.add(z3.Implies(option, wanted[tensor][mapping(tensor, ()).needed(indices, assignment)]))
+            optimizer.add(
+                z3.Implies(option, wanted[tensor][mapping(tensor, assignment).running(tensor).projected(indices)])
+            )
     for node in graph.nodes:
         for assignment, option in options[node].items():
             own = mapping(node, assignment)

@@ -264,9 +264,13 @@ def check_each_rank_arranges_its_own_block_for_a_sweep():
     np.testing.assert_allclose(el.gather(el.program(sweep)(el.distribute(x), *factors)), sweep(x.to_dense(), *factors))
 
 
-if __name__ == "__main__":
-    for name, check in list(globals().items()):
+def run_checks(names):
+    for name, check in list(names.items()):
         if name.startswith("check_"):
             check()
             if RANK == 0:
                 print("passed", name, flush=True)
+
+
+if __name__ == "__main__":
+    run_checks(globals())

@@ -12,16 +12,23 @@ from einloom.api.tracing import Slot, Trace
 from einloom.backends.cpu.dense.steps import StridedRunner
 from einloom.backends.cpu.runner import KernelRunner
 from einloom.distributed.mpi import world
+from einloom.distributed.patterns import Block, recalled, shared_profile, touches_of
+from einloom.mapping.cuts import LEAST_ENTRIES
+from einloom.mapping.localize import compacted_inputs
 from einloom.mapping.mapping import Mapping
+from einloom.mapping.placement import replicated
+from einloom.mapping.sites import followed_inputs
 from einloom.runtime.executor import Executor
 from einloom.runtime.plan import Plan
 from einloom.runtime.touring import TouringExecutor
+from einloom.storage.compaction import compacted
+from einloom.storage.profile import Profile
 
 
 class Call:
     def __init__(self, traced: Trace, plan: Plan) -> None:
         self.captured, self._returned, self._signatures = traced.captured, traced.returned, traced.signatures
-        self._transport = world() if traced.distributed else None
+        self._transport, self._compacted = world() if traced.distributed else None, compacted_inputs(plan.mapping)
         steps = plan.schedule(self._transport.rank if self._transport else 0)
         self._execute = (partial(TouringExecutor, plan) if steps.sweeps else Executor)(steps, self._transport)
         outputs = zip(plan.mapping.graph.outputs, plan.mapping.outputs)
@@ -50,7 +57,9 @@ class Call:
             tensors = self._execute(data)
         else:
             agree_on(self._token, self._signatures)
-            tensors = transport.together(lambda: self._execute(data))
+            tensors = transport.together(
+                lambda: self._execute([*data, *(compacted(data[n], m) for n, m in self._compacted)])
+            )
         if type(self._returned) is Slot:
             return self._wrappers[0](tensors[0])
         results = [wrap(tensor) for wrap, tensor in zip(self._wrappers, tensors)]
@@ -59,9 +68,59 @@ class Call:
         return rebuild(self._returned, lambda item: results[item.number] if isinstance(item, Slot) else item)
 
 
+class PatternCall(Call):
+    """A distributed call whose plan follows the patterns of some sparse operands, and is made when they are seen."""
+
+    def __init__(self, traced: Trace, plan: Callable[[dict[int, Profile]], Plan], positions: list[int]) -> None:
+        self.captured, self._signatures = traced.captured, traced.signatures
+        self._traced, self._plan, self._positions = traced, plan, positions
+        traced.patterns.clear()  # which it would keep alive
+        steps = [(type(node.operation), node.inputs, node.extents) for node in traced.graph.nodes]
+        self._token, self._key = zlib.crc32(repr(([own[1:] for own in traced.signatures], steps)).encode()), object()
+
+    def single_kernel(self) -> None:
+        return None
+
+    def __call__(self, data: list) -> Any:
+        transport, blocks = world(), blocks_of(self._signatures, data, self._positions)
+
+        def prepared() -> Call:
+            profiles = {position: shared_profile(block, transport) for position, block in blocks.items()}
+            plan = transport.together(lambda: self._plan(profiles))
+            agree_on(call_token(self._signatures, plan.mapping), self._signatures)
+            plan.touches = touches_of(plan.mapping, blocks, transport)
+            return transport.together(lambda: Call(self._traced, plan))
+
+        agree_on(self._token, self._signatures)
+        first, *others = (block[0] for block in blocks.values())
+        names = (own.derived.setdefault("name", object()) for own in others)  # which keep no pattern alive
+        return recalled(first, (self._key, *names), prepared, transport)(data)
+
+
+def followed(traced: Trace, distributed: bool = True) -> list[int]:
+    """The sparse operands that are large enough for a mapping to follow their patterns."""
+    return followed_inputs(
+        traced.graph, [n for n in with_entries(traced, distributed) if traced.signatures[n].nnz >= LEAST_ENTRIES]
+    )  # type: ignore[operator]
+
+
+def with_entries(traced: Trace, distributed: bool) -> list[int]:
+    sparse = [n for n, own in enumerate(traced.signatures) if own.nnz is not None and own.blocks is None]
+    return [n for n in sparse if traced.signatures[n].layout or not distributed]
+
+
+def blocks_of(signatures: list[Signature], data: list, positions: list[int]) -> dict[int, Block]:
+    return {n: (data[n].pattern, signatures[n].shape, signatures[n].layout or replicated(1)) for n in positions}
+
+
+def new_call(traced: Trace, plan: Callable[[dict[int, Profile]], Plan]) -> Call:
+    positions = followed(traced) if traced.distributed and world().ranks > 1 else []
+    return PatternCall(traced, plan, positions) if positions else Call(traced, plan({}))
+
+
 def call_token(signatures: list[Signature], mapping: Mapping) -> int:
-    steps = [(type(node.operation), node.inputs, node.extents, own) for node, own in mapping.assignments.items()]
-    call = [signature[1:] for signature in signatures], steps, mapping.grid, mapping.finals, [*mapping.panels.values()]
+    steps = [(type(node.operation), node.inputs, node.extents, mapping.running(node)) for node in mapping.graph.nodes]
+    call = [signature[1:] for signature in signatures], steps, mapping.grid, mapping.outputs, [*mapping.panels.values()]
     return zlib.crc32(repr(call).encode())
 
 

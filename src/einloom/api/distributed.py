@@ -11,18 +11,22 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from einloom.api.blocks import BlockTensor
 from einloom.api.eager import Eager
+from einloom.api.labels import Labels
 from einloom.api.operands import Signature, read_operand, whole
 from einloom.api.results import from_library
 from einloom.api.tensor import SparseTensor, read_only
 from einloom.distributed.mpi import world
 from einloom.distributed.redistribute import mover
+from einloom.distributed.sparse import SparseMove
 from einloom.graph.nodes import Tensor
 from einloom.graph.spec import Spec, checked_dtype
 from einloom.graph.tracer import CAPTURE
+from einloom.mapping.cuts import by_entries
 from einloom.mapping.dealing import Deal, deal
 from einloom.mapping.placement import Boxes, Layout, Replicated, default_layout, replicated, split
 from einloom.mapping.routes import Route, only_on, route
 from einloom.storage.blocks import Blocks, sliced
+from einloom.storage.profile import Profile, profile_of, sampled_positions
 from einloom.storage.statistics import bucket
 from einloom.storage.stored import Stored
 
@@ -37,9 +41,10 @@ class DistTensor(Eager):
         layout: Layout,
         from_scipy: bool = False,
         blocks: Blocks | None = None,
+        labels: Labels | None = None,
     ) -> None:
         """`layout` is simplified, so that equal blocks give equal signatures."""
-        self._data, self.layout, self.nnz = local, layout, None
+        self._data, self.layout, self.nnz, self.labels = local, layout, None, labels
         if isinstance(local, Stored):
             self.nnz = sum(world().share(len(local.values))) // layout.parts(Replicated())
         library, nnz = "scipy" if from_scipy else "einloom", None if self.nnz is None else bucket(self.nnz)
@@ -81,7 +86,7 @@ class DistTensor(Eager):
         return self._like(world().together(mapped), self.layout)
 
     def _like(self, local: Tensor, layout: Layout) -> "DistTensor":
-        return DistTensor(local, self.shape, layout, self._signature[0] == "scipy", self._blocks)
+        return DistTensor(local, self.shape, layout, self._signature[0] == "scipy", self._blocks, self.labels)
 
     def _moved(self, target: Layout) -> "DistTensor":
         if (target := target._replace(dealt=self._blocks is not None).simplified()) == self.layout:
@@ -117,7 +122,8 @@ class DistTensor(Eager):
 def distribute(tensor: Any = None, root: int = 0, *, mode: int | None = None) -> DistTensor:
     """Spread `tensor`, as rank `root` has it, over all ranks. The others may pass None.
 
-    It is split along `mode`: by default the first that gives every rank a share, or else the longest.
+    It is split along `mode`: by default the first that gives every rank a share, or else the longest. The ranks get
+    about as many entries each.
     """
     transport = world()
     if isinstance(tensor, DistTensor):
@@ -129,13 +135,16 @@ def distribute(tensor: Any = None, root: int = 0, *, mode: int | None = None) ->
         if tensor is None:
             raise ValueError(f"rank {root} is the root, so it must pass a tensor, not None")
         data, spec, from_scipy = _own_operand(tensor, "the tensor", keep_blocks=True)
-        return data, (root, spec.shape, spec, _layout(spec.shape, mode), from_scipy, None if spec.shape else data)
+        layout, labels = _layout(spec.shape, mode), tensor.labels if isinstance(tensor, SparseTensor) else None
+        if isinstance(data, Stored):
+            layout = by_entries(layout, profile_of(data.pattern, sampled_positions(data.nnz, transport.ranks)))
+        return data, (root, spec.shape, spec, layout, from_scipy, None if spec.shape else data, labels)
 
     data, own = transport.together(described)
     views = transport.share(own)
     if len(roots := {view[0] for view in views}) > 1:
         raise ValueError(f"the ranks pass different roots: {sorted(roots)}")
-    _, shape, spec, layout, from_scipy, scalar = views[root]
+    _, shape, spec, layout, from_scipy, scalar, labels = views[root]
     for rank, (_, other, *_) in enumerate(views):
         if other is not None and tuple(other) != shape:
             raise ValueError(f"the tensor has shape {shape} on rank {root} but {tuple(other)} on rank {rank}")
@@ -144,7 +153,23 @@ def distribute(tensor: Any = None, root: int = 0, *, mode: int | None = None) ->
     if spec.blocks is not None:
         way = Deal(spec, replicated(transport.ranks), layout._replace(dealt=True).simplified(), root, scatters=True)
         return DistTensor(mover(spec, way, transport)(data), shape, way.target, blocks=spec.blocks)
-    return _assembled(data, spec, only_on(root, shape, transport.ranks), layout, from_scipy)
+    result = _assembled(data, spec, only_on(root, shape, transport.ranks), layout, from_scipy)
+    result.labels = labels
+    return result
+
+
+def from_entries(read: Callable[[], tuple[np.ndarray, np.ndarray, tuple[int, ...]]]) -> DistTensor:
+    """Each rank can `read` some coordinates and values, and the whole shape. Those are dropped as soon as can be."""
+    (coords, values, shape), transport = read(), world()
+    ends = np.cumsum([0, *transport.share(len(values))])
+    positions = sampled_positions(nnz := int(ends[-1]), transport.ranks) - ends[transport.rank]
+    sample = np.hstack(transport.share(coords[:, positions[(positions >= 0) & (positions < len(values))]]))
+    layout = by_entries(_layout(shape, None), Profile(shape, nnz, list(sample), ()))
+    way = Route(replicated(transport.ranks).boxes(shape), layout.boxes(shape), np.zeros(transport.ranks, int))
+    move = SparseMove(Spec(shape, values.dtype, nnz), way, transport)
+    arrived = move.exchanged(coords.__getitem__, values)
+    del coords, values
+    return DistTensor(move.assembled(arrived), shape, layout)
 
 
 def from_local(block: Any, mode: int = 0) -> DistTensor:
@@ -223,6 +248,8 @@ def gather(tensor: Any, root: int | None = None) -> Any:
     result = _mover(spec, tensor.layout, replicated(transport.ranks), root)(tensor._data)
     if root not in (None, transport.rank):
         return None
+    if tensor.labels:
+        return SparseTensor._adopt(result, tensor.labels)  # type: ignore[arg-type]
     return from_library(spec, tensor._signature[0] == "scipy", shared=True)(result)
 
 

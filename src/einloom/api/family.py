@@ -35,6 +35,7 @@ from einloom.report.figures import Alternatives, Winner, around
 from einloom.report.mappings import describe_class
 from einloom.runtime.plan import Plan, Setting
 from einloom.runtime.planner import refuse
+from einloom.storage.profile import Profile
 
 if TYPE_CHECKING:
     from einloom.api.program import Program
@@ -156,7 +157,7 @@ class SelectedPlan(RunnablePlan):
         traced.graph = self.mapping.graph
         return traced
 
-    def _adapted(self, traced: Trace) -> Plan:
+    def _adapted(self, traced: Trace, profiles: dict[int, Profile]) -> Plan:
         setting = replace(self.setting, threads=world().threads) if traced.distributed else self.setting
         plan = Plan(replace(self.mapping, present=present_layouts(traced.signatures, self.ranks)), setting)
         if plan.peak_bytes > plan.room:

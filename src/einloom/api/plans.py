@@ -4,18 +4,22 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from einloom.api.arguments import flatten, leaves
-from einloom.api.call import Call
+from einloom.api.call import Call, new_call
 from einloom.api.operands import Held, Signature
+from einloom.api.survey import Survey, spread_layouts
 from einloom.api.tracing import Trace, trace
 from einloom.distributed.mpi import world
-from einloom.graph.spec import Spec, sized
+from einloom.graph.spec import Spec
 from einloom.machine.cache import BoundedCache
 from einloom.mapping.grids import MAX_RANKS
+from einloom.mapping.loads import Loads
 from einloom.mapping.mapper import best_mapping
-from einloom.mapping.placement import Layout, default_layout, replicated
+from einloom.mapping.placement import Layout, replicated
+from einloom.mapping.refine import Refinement, may_refine
 from einloom.optimize.passes import candidates
 from einloom.report.figures import Alternatives, Winner, around
 from einloom.report.mappings import describe_class
@@ -24,6 +28,7 @@ from einloom.runtime.plan import Plan, Setting
 from einloom.runtime.planner import LEAN, make_plan
 from einloom.runtime.touring import Tours
 from einloom.storage.pattern import Pattern
+from einloom.storage.profile import Profile
 
 FACTORS = (1 / 16, 1 / 4, 1, 4, 16)  # by which a report varies a size or the bandwidth
 
@@ -66,7 +71,7 @@ class RunnablePlan(Plan, ABC):
     def _traced(self, arguments: tuple, options: dict) -> Trace: ...
 
     @abstractmethod
-    def _adapted(self, traced: Trace) -> Plan:
+    def _adapted(self, traced: Trace, profiles: dict[int, Profile]) -> Plan:
         """This plan, for the way in which the operands are stored and placed."""
 
     @abstractmethod
@@ -74,7 +79,16 @@ class RunnablePlan(Plan, ABC):
 
     def to_html(self) -> str:
         """A self-contained page. It plans for other numbers of ranks too, which may take some seconds."""
-        return page(self.name, self._totals, self.mapping, self.setting.machine, self._alternatives(), repr(self))
+        return page(
+            self.name,
+            self._totals,
+            self.mapping,
+            self.setting.machine,
+            self._counts,
+            self.by_rank,
+            self._alternatives(),
+            repr(self),
+        )
 
     def _repr_html_(self) -> str:
         return embedded(self.to_html())
@@ -102,44 +116,44 @@ class RunnablePlan(Plan, ABC):
         for position, (wanted, given) in enumerate(zip(self._wanted, traced.signatures)):
             if wanted != given.seen:
                 raise ValueError(f"operand {position} is {given.seen}, but the plan is for {wanted}")
-        return Call(traced, self._adapted(traced))
+        return new_call(traced, partial(self._adapted, traced))
 
 
 class ProgramPlan(RunnablePlan):
     def __init__(
-        self, function: Callable, traced: Trace, sizes: Mapping[str, int], setting: Setting, spread: bool
+        self,
+        function: Callable,
+        traced: Trace,
+        sizes: Mapping[str, int],
+        setting: Setting,
+        survey: Survey,
+        placed: bool,
     ) -> None:
-        """With `spread`, operands that are not distributed are taken to lie as `el.distribute` would place them."""
         self.name, self._function, self._trace = getattr(function, "__name__", "program"), function, traced
         self._sizes, self._calls = sizes, BoundedCache()
         self._wanted = [signature.seen.with_sizes(sizes) for signature in traced.signatures]
-        present = present_layouts(traced.signatures, setting.ranks)
-        if spread:
-            present = self._spread(sizes, setting.ranks)
-        lean = make_plan(traced.graph.with_sizes(sizes), present, setting)
-        if sweeps := lean.schedule(0).sweeps:
+        self._profiles, self._placed, lying = survey.profiles, placed, survey.layouts(sizes)
+        lean = make_plan(traced.graph.with_sizes(sizes), self._present(lying), setting, survey.profiles, lying)
+        if sweeps := lean.schedule().sweeps:
             super().__init__(lean.mapping, setting, lean._written)
-            tours, patterns = Tours(lean, lean.schedule(0)), self._patterns()
+            tours, patterns = Tours(lean, lean.schedule()), self._patterns()
             self._choices = {name: tours.choice(name, patterns.get(name.position)) for name in sweeps}
         else:
             vars(self).update(vars(lean))  # with its schedule
+        if counts := survey.counted(lean.mapping, setting.machine):
+            self._counts, self.seconds = counts, counts.seconds if lean.mapping.loads else lean.seconds
+
+    def _present(self, lying: list[Layout]) -> list[Layout | None]:
+        return [None if self._placed else own for own in lying]
 
     def _patterns(self) -> dict[int, Pattern]:
         return self._trace.patterns if self.ranks == 1 else {}
 
-    def _spread(self, sizes: Mapping[str, int], ranks: int) -> list[Layout | None]:
-        return [
-            s.layout
-            if s.layout and s.layout.ranks == ranks
-            else default_layout(sized(s.shape, sizes), ranks)._replace(dealt=s.blocks is not None)
-            for s in self._trace.signatures
-        ]
-
     def _traced(self, arguments: tuple, options: dict) -> Trace:
         return trace(self._function, arguments, options)
 
-    def _adapted(self, traced: Trace) -> Plan:
-        return make_plan(traced.graph, present_layouts(traced.signatures, self.ranks), self.setting)
+    def _adapted(self, traced: Trace, profiles: dict[int, Profile]) -> Plan:
+        return make_plan(traced.graph, present_layouts(traced.signatures, self.ranks), self.setting, profiles)
 
     def _alternatives(self) -> Alternatives:
         """Over the longest symbolic extent, or over the bandwidth between ranks if there is none."""
@@ -159,9 +173,10 @@ class ProgramPlan(RunnablePlan):
             for ranks in counts:
                 found = self.mapping
                 if (row, ranks) != (own_value, self.ranks):
-                    found = (
-                        best_mapping(orders, ranks, self._spread(its_sizes, ranks), its_machine, effort=LEAN) or found
-                    )
+                    lying = spread_layouts(self._trace.signatures, its_sizes, ranks, self._profiles)
+                    found = best_mapping(orders, ranks, self._present(lying), its_machine, effort=LEAN) or found
+                    if may_refine(found.graph, lying, ranks):
+                        found = Refinement(found, Loads(found.graph, ranks, its_machine, self._profiles), lying).best()
                 number = numbers.setdefault(tuple(describe_class(found.graph, found.assignments)), len(numbers))
                 winners.append(Winner(number, found.grid, found.seconds(its_machine)))
             rows.append(winners)

@@ -6,10 +6,11 @@ from collections.abc import Callable, Mapping
 from typing import Any, overload
 
 from einloom.api.arguments import flatten, is_operand, leaves, rebuild
-from einloom.api.call import Call, agree_on, call_token
+from einloom.api.call import Call, agree_on, call_token, new_call
 from einloom.api.family import DEFAULT_RANKS, Family, build_family
 from einloom.api.plans import ProgramPlan, failing_together, present_layouts, refuse_stand_ins
 from einloom.api.shortcuts import Shortcuts
+from einloom.api.survey import Survey
 from einloom.api.tracing import Trace, trace
 from einloom.distributed.mpi import world
 from einloom.graph.nodes import Input
@@ -66,15 +67,18 @@ class Program:
         machine: Machine | None = None,
         memory_limit: int | None = None,
         sizes: Mapping[str, int] | None = None,
+        placed: bool = False,
         **options: Any,
     ) -> ProgramPlan:
         """Plan a call without running it. `el.spec` stands in for an operand, and `sizes` gives its symbolic extents.
 
-        With `ranks`, operands that are not distributed are taken to lie as `el.distribute` would place them.
+        With `ranks`, operands that are not distributed are taken to lie as `el.distribute` would place them. With
+        `placed`, the plan is for a call after `place`.
         """
         traced = trace(self._function, arguments, options)
         setting = self._setting(traced, None if ranks is None else checked_ranks(ranks), machine, memory_limit)
-        return ProgramPlan(self._function, traced, sizes or {}, setting, spread=ranks is not None)
+        survey = Survey(traced, (arguments, options), setting.ranks, spread=ranks is not None)
+        return ProgramPlan(self._function, traced, sizes or {}, setting, survey, placed)
 
     def family(
         self,
@@ -99,14 +103,18 @@ class Program:
             traced = trace(self._function, arguments, options)
             setting = self._setting(traced)
             given = len([value for value in leaves(arguments) if is_operand(value)])
-            present = present_layouts(traced.signatures, setting.ranks)
-            present[:given] = [None if s.layout else p for s, p in zip(traced.signatures[:given], present)]
-            mapping = make_plan(traced.graph, present, setting).mapping
-            best = {
-                n.operation.position: mapping.produced(n) for n in mapping.graph.nodes if isinstance(n.operation, Input)
-            }
-        if traced.distributed:
-            agree_on(call_token(traced.signatures, mapping), traced.signatures)
+            lying = present_layouts(traced.signatures, setting.ranks)
+            present = [
+                None if s.layout and n < given else own for n, (s, own) in enumerate(zip(traced.signatures, lying))
+            ]
+        if not traced.distributed:
+            return arguments
+        profiles = Survey(traced, (arguments, options), setting.ranks, spread=False).profiles
+        mapping = world().together(lambda: make_plan(traced.graph, present, setting, profiles, lying)).mapping
+        agree_on(call_token(traced.signatures, mapping), traced.signatures)
+        best = {
+            n.operation.position: mapping.produced(n) for n in mapping.graph.nodes if isinstance(n.operation, Input)
+        }
         positions = iter(range(given))
 
         def placed(value: Any) -> Any:
@@ -133,7 +141,8 @@ class Program:
         traced = trace(self._function, arguments, options)
         refuse_stand_ins((arguments, options, traced.captured))
         setting = self._setting(traced, machine=None if traced.distributed else Machine())  # not some cluster's memory
-        return Call(traced, make_plan(traced.graph, present_layouts(traced.signatures, setting.ranks), setting))
+        present = present_layouts(traced.signatures, setting.ranks)
+        return new_call(traced, functools.partial(make_plan, traced.graph, present, setting))
 
 
 @overload

@@ -10,24 +10,26 @@ from typing import Any
 
 import numpy as np
 
+from einloom.api.distributed import DistTensor, distribute
 from einloom.api.tensor import SparseTensor
 from einloom.apps.cp_model import CPModel, starting_factors
 from einloom.apps.data import Start, checked_data, relabelled, require_values
 from einloom.apps.iteration import State
 from einloom.apps.model import fit_of, from_data
 from einloom.apps.observed import Prior, Slices
+from einloom.apps.ranks import team_of, whole
 
 FIRST_NOISE = 1e-3  # of the mean square of the values. From a high estimate, components die before they have formed.
 NOISE_GROWTH = 2.0  # of that estimate in a sweep, at most, for the same reason
 TRIM = 1.5  # times its root mean square, at which a singular vector is clipped to start from
 
 
-def held_out(data: SparseTensor, holdout: Any, seed: int | None) -> tuple[SparseTensor, SparseTensor | None]:
+def held_out(data: Any, holdout: Any, seed: int | None) -> tuple[Any, SparseTensor | None]:
     """The entries to fit, and those to measure the error on."""
     if holdout is None:
         return data, None
     if not isinstance(holdout, int | float | np.number):
-        other = checked_data(holdout, "holdout", data.dtype)[0]
+        other = checked_data(whole(holdout), "holdout", data.dtype)[0]
         if not isinstance(other, SparseTensor) or not other.nnz:
             raise TypeError("holdout must be a share of the entries, or a sparse tensor with some entries")
         if other.labels and data.labels:
@@ -39,8 +41,16 @@ def held_out(data: SparseTensor, holdout: Any, seed: int | None) -> tuple[Sparse
         raise ValueError(f"holdout must be a share between 0 and 1 that splits the {data.nnz:,} entries, not {holdout}")
     chosen = np.zeros(data.nnz, bool)
     chosen[np.random.default_rng(seed).choice(data.nnz, count, replace=False)] = True
-    parts = (SparseTensor(data.coords[:, own], data.values[own], data.shape, data.labels) for own in (~chosen, chosen))
-    return next(parts), next(parts)
+    if not isinstance(data, DistTensor):
+        return _entries(data, ~chosen), _entries(data, chosen)
+    data = distribute(data, mode=0)  # so that the ranks have the entries in order
+    chosen = chosen[sum(team_of(data).share(data.local.nnz)[: team_of(data).rank]) :][: data.local.nnz]
+    known, kept_back = (data._like(_entries(data.local, own)._data, data.layout) for own in (~chosen, chosen))
+    return known, whole(kept_back)
+
+
+def _entries(data: SparseTensor, chosen: np.ndarray) -> SparseTensor:
+    return SparseTensor(data.coords[:, chosen], data.values[chosen], data.shape, data.labels)
 
 
 class Completion:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from einloom.api.eager import einsum
+from einloom.api.operands import is_sparse
 from einloom.api.program import program
 from einloom.api.tensor import SparseTensor
 from einloom.apps.completion import Completion, held_out
@@ -17,6 +18,7 @@ from einloom.apps.data import Data, Start, checked_data, checked_start, not_nega
 from einloom.apps.iteration import Loop, State, Step
 from einloom.apps.least_squares import Constants, hadamard, mttkrp, others, solved, with_indices
 from einloom.apps.model import fit_of, from_data
+from einloom.apps.ranks import placed
 
 
 def cp(
@@ -43,7 +45,7 @@ def cp(
     `ridge` weighs the squares of the factors. With `completion`, absent entries are unknown instead of 0, and `holdout`
     is a share of the entries, or other entries, to measure the error on. `callback` gets each `Step`, and ends the run
     by returning true. A `checkpoint` file is written on the way, and resumed if it is there. Ctrl-C returns the best
-    model so far.
+    model so far. For a `DistTensor`, all ranks call it, and each gets the whole model.
 
     >>> round(cp(np.ones((2, 3, 4)), rank=1).fit, 4)
     1.0
@@ -57,10 +59,12 @@ def cp(
     if not completion:
         if holdout is not None:
             raise ValueError("holdout needs completion=True: otherwise the entries that are held out would count as 0")
-        return loop.run(Alternating(data, squares, rank, start, ridge or 0.0, bool(nonnegative)))
-    if not isinstance(data, SparseTensor):
+        method = Alternating(data, squares, rank, start, ridge or 0.0, bool(nonnegative))
+        del tensor, data  # on ranks, it may go on with a copy that lies elsewhere
+        return loop.run(method)
+    if not is_sparse(data):
         raise TypeError("completion needs a sparse tensor, whose stored entries are the known ones")
-    known, kept_back = held_out(data, holdout, loop.seed)
+    known, kept_back = held_out(data, holdout, loop.shared_seed(data))
     if known is not data:
         data, squares = checked_data(known)
     return loop.run(Completion(data, squares, rank, start, ridge, bool(nonnegative), kept_back))
@@ -99,13 +103,14 @@ class Alternating:
         require_values(data, squares)
         self.data, self.squares, self.rank, self.init = data, squares, rank, init
         self.options: dict[str, Any] = {"rank": rank, "ridge": ridge, "nonnegative": nonnegative, "completion": False}
-        self._fixed = Constants.of(rank, data.dtype, ridge), nonnegative, isinstance(data, np.ndarray)
+        self._fixed = Constants.of(rank, data.dtype, ridge), nonnegative, not is_sparse(data)
 
     def start(self, init: Start, rng: np.random.Generator) -> State:
         factors = starting_factors(self.data, self.rank, init, rng, self.squares, self.options["nonnegative"])
         return [*factors, *(einsum("ir,is->rs", factor, factor) for factor in factors)]
 
     def sweep(self, state: State) -> tuple[State, float]:
+        self.data, state = placed(sweep, self.data, state, *self._fixed)
         *state, excess = sweep(self.data, state, *self._fixed)
         return state, fit_of(self.squares + float(excess), self.squares)
 

@@ -8,11 +8,13 @@ from typing import Any, Self
 import numpy as np
 
 from einloom.api.eager import einsum
+from einloom.api.operands import is_sparse
 from einloom.api.tensor import SparseTensor
 from einloom.apps import streaming
 from einloom.apps.data import Data, Start, checked_data, whole_number
 from einloom.apps.least_squares import hadamard
 from einloom.apps.model import Model, fit_of
+from einloom.apps.ranks import whole
 from einloom.apps.subspace import leading_vectors
 from einloom.machine.memory import require_memory
 from einloom.report.models import Component, ModelView
@@ -70,7 +72,7 @@ class CPModel(Model):
         gain those that are new. A completion model keeps its other factors as they are.
         """
         number, sweeps = self.mode_number(mode), whole_number(sweeps, "sweeps")
-        data, squares = checked_data(slices, "the new slices", self.factors[0].dtype)
+        data, squares = checked_data(whole(slices), "the new slices", self.factors[0].dtype)
         data, labels = streaming.aligned(data, self.shape, self.labels, number)
         if self.completion and not isinstance(data, SparseTensor):
             raise TypeError("a completion model needs sparse slices, whose stored entries are the known ones")
@@ -101,6 +103,10 @@ class CPModel(Model):
     def _residual(self, data: Data, squares: float) -> float:
         if self.completion and isinstance(data, SparseTensor):
             return float(np.square(self.predict(data.coords) - data.values, dtype=float).sum())
+        if self.completion and is_sparse(data):
+            modes, known = list(range(data.ndim)), data.map(np.ones_like)  # type: ignore[union-attr]
+            errors = einsum(known, modes, *self._terms(self.factors, modes), modes) - data
+            return float((errors * errors).sum())
         return super()._residual(data, squares)
 
     def _view(self, top: int) -> ModelView:

@@ -7,45 +7,62 @@ from typing import Any
 
 import numpy as np
 
+from einloom.api.blocks import BlockTensor
 from einloom.api.distributed import DistTensor
 from einloom.api.labels import Labels
 from einloom.api.operands import is_sparse, read_operand
 from einloom.api.tensor import SparseTensor, sparse
+from einloom.apps.ranks import team_of, whole
+from einloom.mapping.placement import Replicated
 
-Data = SparseTensor | np.ndarray
+Data = SparseTensor | np.ndarray | DistTensor
 Start = str | list[np.ndarray]  # the name of a way to start, or the factors
 _BLOCK = 1 << 16  # values that are squared at a time, in double precision
 
 
 def checked_data(tensor: Any, name: str = "the tensor", dtype: np.dtype | None = None) -> tuple[Data, float]:
     """The tensor with finite values in single or double precision, and the sum of their squares."""
-    if isinstance(tensor, DistTensor):
-        raise TypeError(f"{name} is distributed, but decompositions run on one rank; use el.gather")
-    data: Any = sparse(tensor) if is_sparse(tensor) else read_operand(tensor, name)[1]
+    data: Any = tensor
+    if not isinstance(tensor, DistTensor):
+        data = sparse(tensor) if is_sparse(tensor) else read_operand(tensor, name)[1]
+    elif isinstance(tensor.local, BlockTensor):
+        raise TypeError(f"{name} is distributed in blocks; distribute el.sparse of it instead")
     if data.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, not {data.dtype}")
     if data.ndim < 2:
         raise ValueError(f"{name} needs two modes or more, but has the shape {data.shape}")
     dtype = dtype or np.dtype(np.float32 if data.dtype.kind == "f" and data.dtype.itemsize <= 4 else np.float64)
-    if not isinstance(data, SparseTensor):
+    if isinstance(data, np.ndarray):
         data = np.ascontiguousarray(data, dtype)
     elif data.dtype != dtype:
-        data = data.with_values(data.values.astype(dtype))
-    values = data.values if isinstance(data, SparseTensor) else data.reshape(-1)
+        data = data.map(lambda values: values.astype(dtype))
+    sums, nonzero = zip(*team_of(data).each(lambda: _squares(data, name)))
+    squares, info = (
+        sum(sums) / (data.layout.parts(Replicated()) if isinstance(data, DistTensor) else 1),
+        np.finfo(dtype),
+    )
+    if not float(info.tiny) ** 0.7 < squares < float(info.max) ** 0.7 and any(nonzero):
+        raise ValueError(f"the values of {name} are too {'large' if squares > 1 else 'small'} for {dtype}; scale them")
+    return data, squares
+
+
+def _squares(data: Data, name: str) -> tuple[float, bool]:
+    """Of this rank's values, which must be finite; and whether any is not 0."""
+    own, corner = (
+        (data.local, [part.start for part in data.local_slices]) if isinstance(data, DistTensor) else (data, 0)
+    )
+    values = own.reshape(-1) if isinstance(own, np.ndarray) else own.values
     blocks = (values[start : start + _BLOCK] for start in range(0, len(values), _BLOCK))
     with np.errstate(over="ignore"):
         squares = float(np.sum([np.square(block, dtype=float).sum() for block in blocks]))
     if not math.isfinite(squares) and (wrong := np.flatnonzero(~np.isfinite(values))).size:
-        at = data.coords[:, wrong[0]] if isinstance(data, SparseTensor) else np.unravel_index(wrong[0], data.shape)
+        at = own.coords[:, wrong[0]] if isinstance(own, SparseTensor) else np.unravel_index(wrong[0], own.shape)
         raise ValueError(
-            f"{name} has {values[wrong[0]]} at {position(at, labels_of(data))}"
+            f"{name} has {values[wrong[0]]} at {position(np.add(at, corner), labels_of(data))}"
             + f", and {len(wrong) - 1:,} more values that are not finite" * (len(wrong) > 1)
             + "; replace them, or leave them out of a sparse tensor and use completion=True"
         )
-    info = np.finfo(dtype)
-    if not float(info.tiny) ** 0.7 < squares < float(info.max) ** 0.7 and values.any():
-        raise ValueError(f"the values of {name} are too {'large' if squares > 1 else 'small'} for {dtype}; scale them")
-    return data, squares
+    return squares, bool(squares or values.any())
 
 
 def require_values(data: Data, squares: float) -> None:
@@ -54,7 +71,7 @@ def require_values(data: Data, squares: float) -> None:
 
 
 def labels_of(data: Data) -> Labels | None:
-    return data.labels if isinstance(data, SparseTensor) else None
+    return None if isinstance(data, np.ndarray) else data.labels
 
 
 def position(coordinates: Any, labels: Labels | None) -> str:
@@ -88,7 +105,7 @@ def checked_start(init: Any, shape: Sequence[int], ranks: Sequence[int], dtype: 
     given = list(getattr(init, "factors", init))
     if len(given) != len(shape):
         raise ValueError(f"init needs a factor for each of {len(shape)} modes, not {len(given)}")
-    factors = [checked_data(factor, f"factor {mode} of init", dtype)[0] for mode, factor in enumerate(given)]
+    factors = [checked_data(whole(factor), f"factor {mode} of init", dtype)[0] for mode, factor in enumerate(given)]
     for mode, (factor, wanted) in enumerate(zip(factors, zip(shape, ranks))):
         if factor.shape != wanted:
             raise ValueError(f"factor {mode} of init must have the shape {wanted}, not {factor.shape}")

@@ -6,7 +6,7 @@ import time
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
@@ -15,6 +15,7 @@ import numpy as np
 from einloom.apps.data import Data, Start, not_negative, whole_number
 from einloom.apps.model import Model
 from einloom.apps.progress import Display
+from einloom.apps.ranks import deferred_interrupts, team_of, whole
 from einloom.io import models
 from einloom.io.naming import reading
 from einloom.native.buffers import recycling_all
@@ -81,28 +82,40 @@ class Loop:
         self.seed = None if self.seed is None else whole_number(self.seed, "seed", 0)
         if self.callback is not None and not callable(self.callback):
             raise TypeError(f"callback must be a function, not {self.callback!r}")
-        if self.checkpoint is not None:
-            models.check_writable(Path(self.checkpoint))
+
+    def shared_seed(self, data: Data) -> int | None:
+        """Ranks must draw alike, even without a seed."""
+        if self.seed is not None or team_of(data).ranks == 1:
+            return self.seed
+        return team_of(data).share(int(np.random.default_rng().integers(2**63)))[0]
 
     def run(self, method: Method[Kind]) -> Kind:
         return _Fitting(self, method).finished()
 
 
 class _Fitting(Generic[Kind]):
+    """On ranks, all decide alike, and the first one shows the progress and has the checkpoint's file."""
+
     def __init__(self, loop: Loop, method: Method[Kind]) -> None:
-        self.loop, self.method = loop, method
-        self.path = None if loop.checkpoint is None else Path(loop.checkpoint)
+        self.loop, self.method, self.team = loop, method, team_of(method.data)
+        self.path = path = None if loop.checkpoint is None else Path(loop.checkpoint)
         self.options = method.options | {"seed": loop.seed, "shape": list(method.data.shape)}
+        ends = {name: getattr(loop, name) for name in ("max_iter", "tol", "restarts")}
+        views = self.team.share(self.options | ends | {"checkpoint": bool(path)})
+        if others := [view for view in views if view != views[0]]:
+            raise ValueError(f"the ranks pass different options: {views[0]}, and {others[0]}")
+        self.seed = loop.shared_seed(method.data)
         self.earlier: Kind | None = None  # the best of the restarts before this one
         self.run: Run | None = None
-        if self.path and self.path.exists():
-            self._resume(self.path)
+        if path and self.team.on_root(lambda: models.check_writable(path) or path.exists()):  # type: ignore[func-returns-value]
+            self._resume(path)
 
     def finished(self) -> Kind:
         loop, name = self.loop, self.method.kind.KIND
+        display = Display(name, loop.max_iter, loop.restarts, False if self.team.rank else loop.progress)
         try:
-            with recycling_all(), Display(name, loop.max_iter, loop.restarts, loop.progress) as display:
-                self._iterate(display)
+            with recycling_all(), display, deferred_interrupts(self.team) as interrupts:
+                self._iterate(display, interrupts)
         except KeyboardInterrupt:
             if self.run is None:
                 raise
@@ -112,11 +125,11 @@ class _Fitting(Generic[Kind]):
         self._save(best)
         if self.run.stopped in ("interrupted", "callback"):
             best.stopped = self.run.stopped
-        if best.stopped == "interrupted":
+        if best.stopped == "interrupted" and not self.team.rank:
             warnings.warn(f"interrupted: this is the best model so far, with a fit of {best.fit:.6f}", stacklevel=4)
         return best
 
-    def _iterate(self, display: Display) -> None:
+    def _iterate(self, display: Display, interrupts: list) -> None:
         loop, saved = self.loop, time.monotonic()
         while True:
             if self.run is None:
@@ -130,16 +143,43 @@ class _Fitting(Generic[Kind]):
                 return
             run = self.run
             display.show(run.restart, len(run.history), run.history[-1])
-            if self.path and time.monotonic() - saved >= loop.checkpoint_seconds:
+            own = time.monotonic() - saved >= loop.checkpoint_seconds, bool(interrupts), bool(loop.callback)
+            is_due, is_interrupted, has_callback = map(any, zip(*self.team.share(own)))
+            if self.path and is_due:
                 self._save(self._best())
                 saved = time.monotonic()
-            if loop.callback and loop.callback(Step(len(run.history), run.history[-1], run.restart, self._later(run))):
+            if is_interrupted:
+                raise KeyboardInterrupt
+            if has_callback and self._calls_back(run):
                 self.run = run._replace(stopped="callback")
                 return
             del run  # whose factors the next sweep replaces
 
+    def _calls_back(self, run: Run) -> bool:
+        """Whether any rank's callback ends the run. Those that are done help gather a model that another wants."""
+        team, callback, build = self.team, self.loop.callback, cache(self._later(run))
+
+        def vote(wish: str) -> list[str]:
+            return team.each(lambda: wish)
+
+        def model() -> Kind:
+            vote("model")
+            return build()
+
+        step = Step(len(run.history), run.history[-1], run.restart, model)
+        try:
+            wish = "stop" if callback and callback(step) else "go on"
+        except Exception as error:
+            if error is not team.agreed_error:
+                team.agree(error)
+            raise
+        while "model" in (wishes := vote(wish)):
+            build()
+        step._build = build
+        return "stop" in wishes
+
     def _start(self, restart: int) -> State:
-        seed = self.loop.seed
+        seed = self.seed
         rng = np.random.default_rng([seed, restart] if restart and seed is not None else seed)
         return self.method.start("random" if restart else self.method.init, rng)
 
@@ -158,7 +198,10 @@ class _Fitting(Generic[Kind]):
 
     def _later(self, run: Run) -> Callable[[], Kind]:
         return lambda: replace(
-            self.method.model(run.state), fit=run.history[-1], history=run.history.copy(), stopped=run.stopped
+            self.method.model([*map(whole, run.state)]),
+            fit=run.history[-1],
+            history=run.history.copy(),
+            stopped=run.stopped,
         )
 
     def _best(self) -> Kind:
@@ -169,10 +212,14 @@ class _Fitting(Generic[Kind]):
         """The best model, as any file of one, and the run that is under way."""
         if self.path and self.run:
             own = {"options": self.options, "restart": self.run.restart, "history": tuple(self.run.history)}
-            models.write(self.path, best.KIND, best._contents() | {"checkpoint": own, "state": self.run.state})
+            contents = best._contents() | {"checkpoint": own, "state": [*map(whole, self.run.state)]}
+            self.team.on_root(partial(models.write, self.path, best.KIND, contents))
 
     def _resume(self, path: Path) -> None:
-        (kind, contents), way_out = models.read(path), "delete it, or name another checkpoint"
+        (kind, contents), way_out = (
+            self.team.on_root(partial(models.read, path)),
+            "delete it, or name another checkpoint",
+        )
         with reading(path):
             if kind != self.method.kind.KIND or "checkpoint" not in contents:
                 raise ValueError(f"this is a {kind} model, not a checkpoint of {self.method.kind.KIND}; {way_out}")

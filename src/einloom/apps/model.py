@@ -14,6 +14,7 @@ from einloom.api.eager import einsum
 from einloom.api.labels import Labels
 from einloom.api.tensor import SparseTensor
 from einloom.apps.data import Data, checked_data, labels_of, located, relabelled, whole_number
+from einloom.apps.ranks import whole
 from einloom.io import models
 from einloom.machine.atomic import write_text
 from einloom.report.models import Column, Component, ModelView, model_page, model_text
@@ -113,8 +114,8 @@ class Model(ABC):
     def score(self, tensor: Any) -> float:
         """The fit to a tensor of this shape, or with these labels."""
         data, squares = checked_data(tensor, dtype=self.factors[0].dtype)
-        if isinstance(data, SparseTensor) and data.labels and self.labels and data.labels != self.labels:
-            data = SparseTensor(relabelled(data, self.labels), data.values, self.shape)
+        if (labels := labels_of(data)) and self.labels and labels != self.labels:
+            data = SparseTensor(relabelled(own := whole(data), self.labels), own.values, self.shape)
         if data.shape != self.shape:
             raise ValueError(f"the tensor has the shape {data.shape}, but the model has {self.shape}")
         return fit_of(self._residual(data, squares), squares) if squares else math.nan

@@ -1,6 +1,7 @@
 """Least squares on the stored entries alone, where each row of a factor has a Gram matrix of its own."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from einloom.api.eager import einsum
 from einloom.api.program import program
 from einloom.api.tensor import SparseTensor
 from einloom.apps.least_squares import Constants, mttkrp, others, solved, times, with_indices
+from einloom.apps.ranks import whole
 
 GRAM_BYTES = 128 << 20  # for the rows that are solved at once
 LEAST_SPREAD = 1e-4  # of a column, over the mean square of its factor, so that none is ever fixed for good
@@ -47,7 +49,7 @@ class Slices:
         self.mode, self.constants = mode, Constants.of(rank, data.dtype, 0)
         self.spans = [slice(start, start + step) for start in range(0, extent, step)]
         blocks = [data] if extent <= step else [data[(*[slice(None)] * mode, span)] for span in self.spans]
-        self.blocks = [(block, block.with_values(np.ones(block.nnz, bool))) for block in blocks]
+        self.blocks = [(block, block.map(partial(np.ones_like, dtype=bool))) for block in blocks]
 
     def solved(
         self, factors: Sequence[np.ndarray], variances: Sequence[np.ndarray] | None, prior: Prior, nonnegative: bool
@@ -57,7 +59,7 @@ class Slices:
         moments = None if variances is None else [factor**2 + own for factor, own in zip(factors, variances)]
         for span, block in zip(self.spans, self.blocks):
             own = [factor[span] if m == mode else factor for m, factor in enumerate(factors)]
-            parts.append(_solve(*block, own, moments, mode, prior, self.constants, nonnegative))
+            parts.append([*map(whole, _solve(*block, own, moments, mode, prior, self.constants, nonnegative))])
         rows, precision, excess, doubt = zip(*parts)
         return Solution(np.concatenate(rows), np.concatenate(precision), float(sum(excess)), float(sum(doubt)))
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from einloom.api.distributed import DistTensor, distribute, from_local, gather
 from einloom.api.eager import einsum
 from einloom.api.program import program
 from einloom.api.tensor import SparseTensor
@@ -20,7 +21,7 @@ BLOCK_BYTES = 1 << 20  # of a dense tensor that are multiplied at a time
 
 def leading_vectors(data: Data, mode: int, count: int, rng: np.random.Generator) -> np.ndarray:
     extent = data.shape[mode]
-    squared = _sparse_square(data, mode) if isinstance(data, SparseTensor) else _dense_square(data, mode)
+    squared = _square_of(data, mode)
     whole = extent <= max(WHOLE_UP_TO, count + SPARE_VECTORS)
     basis = (
         np.eye(extent, dtype=data.dtype) if whole else rng.standard_normal((extent, count + SPARE_VECTORS), data.dtype)
@@ -28,6 +29,16 @@ def leading_vectors(data: Data, mode: int, count: int, rng: np.random.Generator)
     for _ in range(0 if whole else STEPS):
         basis = np.ascontiguousarray(np.linalg.qr(squared(basis))[0])
     return basis @ np.linalg.eigh(basis.T @ squared(basis))[1][:, : -count - 1 : -1]
+
+
+def _square_of(data: Any, mode: int) -> Callable[[np.ndarray], np.ndarray]:
+    """On ranks, each takes whole fibres, and their products add up."""
+    if not isinstance(data, DistTensor):
+        return _sparse_square(data, mode) if isinstance(data, SparseTensor) else _dense_square(data, mode)
+    local = distribute(data, mode=max(others(range(data.ndim), mode), key=data.shape.__getitem__)).local
+    is_empty = not getattr(local, "nnz", local.size)
+    own = np.zeros_like if is_empty else _square_of(local, mode)
+    return lambda vectors: gather(from_local(own(vectors)[None]).sum(axis=0))
 
 
 def _sparse_square(data: SparseTensor, mode: int) -> Callable[[np.ndarray], np.ndarray]:

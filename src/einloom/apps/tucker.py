@@ -10,11 +10,11 @@ import numpy as np
 
 from einloom.api.eager import einsum
 from einloom.api.program import program
-from einloom.api.tensor import SparseTensor
 from einloom.apps.data import Data, Start, checked_data, checked_start, require_values, whole_number
 from einloom.apps.iteration import Loop, State, Step
 from einloom.apps.least_squares import others
 from einloom.apps.model import Model, fit_of, from_data
+from einloom.apps.ranks import placed
 from einloom.apps.subspace import leading_vectors
 from einloom.machine.memory import require_memory
 from einloom.report.models import Component, ModelView
@@ -161,7 +161,9 @@ class _Orthogonal:
     def __init__(self, data: Data, squares: float, ranks: list[int], init: Start) -> None:
         self.data, self.squares, self.ranks, self.init = data, squares, ranks, init
         self.options: dict[str, Any] = {"ranks": ranks}
-        self.room = max(STORED_UP_TO, STORED_FOR_EACH * data.nnz if isinstance(data, SparseTensor) else data.size)
+        self.room = max(
+            STORED_UP_TO, data.size if (nnz := getattr(data, "nnz", None)) is None else STORED_FOR_EACH * nnz
+        )
 
     def start(self, init: Start, rng: np.random.Generator) -> State:
         data = self.data
@@ -172,7 +174,8 @@ class _Orthogonal:
         return [np.ascontiguousarray(np.linalg.qr(factor)[0]) for factor in init]
 
     def sweep(self, state: State) -> tuple[State, float]:
-        state, kept = sweep(self.data, state[: self.data.ndim], self.room)
+        self.data, state = placed(sweep, self.data, state[: self.data.ndim], self.room)
+        state, kept = sweep(self.data, state, self.room)
         return state, fit_of(self.squares - float(kept), self.squares)
 
     def model(self, state: State) -> TuckerModel:

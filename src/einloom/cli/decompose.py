@@ -10,9 +10,10 @@ import typer
 import einloom as el
 from einloom.apps.model import Model
 from einloom.cli.arguments import Threads, whole_number
-from einloom.cli.job import on_root, say
+from einloom.cli.job import on_root, say, spread
 from einloom.io import models
 from einloom.machine.atomic import check_replaceable
+from einloom.machine.host import launched_ranks
 
 TABLES = (".csv", ".tsv", ".parquet", ".pq")
 INTERRUPTED = 130  # the exit status after Ctrl-C, by the shells' convention
@@ -95,7 +96,7 @@ def _decompose(
     """`given` has the command's other options."""
     el.set_num_threads(given["threads"])
 
-    def work() -> bool:
+    def check() -> None:
         paths = [path.resolve() for path in (file, output, report, given["checkpoint"]) if path]
         if len(set(paths)) < len(paths):
             raise ValueError("the input, --output, --report and --checkpoint must be different files")
@@ -103,16 +104,19 @@ def _decompose(
             models.check_writable(output)
         if report:
             check_replaceable(report)
-        options = {name: given[name] for name in ("max_iter", "tol", "seed", "init", "restarts", "checkpoint")}
-        model = fit(_read(file, given), **options)
+
+    def finish() -> None:
         if output:
             model.save(output)
         if report:
             model.report(report)
         say(model.summary(top) + "\nCoordinates count from 0." * (model.labels is None and top > 0))
-        return model.stopped == "interrupted"
 
-    if on_root(work):
+    on_root(check)
+    options = {name: given[name] for name in ("max_iter", "tol", "seed", "init", "restarts", "checkpoint")}
+    model = fit(_read(file, given), **options)
+    on_root(finish)
+    if model.stopped == "interrupted":
         raise typer.Exit(INTERRUPTED)
 
 
@@ -123,7 +127,7 @@ def _read(file: Path, given: dict[str, Any]) -> Any:
     if suffix not in TABLES and not (suffix == ".txt" and options):
         if options:
             raise ValueError(f"--{next(iter(options))} is for tables, whose names end in {', '.join(TABLES)} or .txt")
-        return el.read(file)
+        return el.read(file, distributed=launched_ranks() > 1)
     if "modes" not in options:
         raise ValueError(f"{file} is a table, so name its columns of labels, as in --modes user,item,month")
-    return el.read_table(file, **options)
+    return spread(on_root(lambda: el.read_table(file, **options)))

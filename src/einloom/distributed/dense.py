@@ -27,9 +27,9 @@ class DenseMove:
         self._allocate = allocator(self._shape, whole.dtype)
         outgoing = way.outgoing(me)
         own = outgoing.pop(me, None)
-        self._own = None if own is None else _slices(own, held)
-        self._outgoing = [(_slices(box, held), ranks) for box, ranks in _by_box(outgoing).items()]
-        self._incoming = [(_slices(box, wanted), ranks) for box, ranks in _by_box(way.incoming(me)).items()]
+        self._own = None if own is None else slices_within(own, held)
+        self._outgoing = [(slices_within(box, held), ranks) for box, ranks in _by_box(outgoing).items()]
+        self._incoming = [(slices_within(box, wanted), ranks) for box, ranks in _by_box(way.incoming(me)).items()]
         self._stays = not outgoing and [ranks for _, ranks in self._incoming] == [[me]]
         self._gatherers = None if way.gatherers is None else Group(way.gatherers, me)
         self._all_reduce = None
@@ -156,5 +156,5 @@ def _by_box(boxes: dict[int, Box]) -> dict[Box, list[int]]:
     return ranks
 
 
-def _slices(box: Box, within: Box) -> tuple:
+def slices_within(box: Box, within: Box) -> tuple:
     return (*(slice(part.start - all_.start, part.stop - all_.start) for part, all_ in zip(box, within)), ...)

@@ -1,7 +1,8 @@
 """What the runtime needs from a way of sending data between ranks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
@@ -26,6 +27,7 @@ class Transport(ABC):
     rank: int
     ranks: int
     bytes_sent = 0  # of tensors' data, by this rank
+    builds = 0  # of results that all ranks keep, which this numbers
     agreed_error: Exception | None = None  # the last one that `agree` raised, which all ranks know of already
 
     @abstractmethod
@@ -46,6 +48,13 @@ class Transport(ABC):
     def agree(self, error: BaseException | None = None, token: int = 0) -> bool:
         """If any rank has an `error`, raise the first of them on all. Else tell whether all have the same `token`."""
 
+    @contextmanager
+    def uncounted(self) -> Iterator[None]:
+        """For what is no tensor's data, such as lists of rows."""
+        before = self.bytes_sent
+        yield
+        self.bytes_sent = before
+
     def together(self, work: Callable[[], Result]) -> Result:
         """Do local `work`. If it fails on any rank, every rank raises that error."""
         try:
@@ -57,6 +66,28 @@ class Transport(ABC):
         self.agree()
         return result
 
+    def each(self, work: Callable[[], Result]) -> list[Result]:
+        """The result of `work` on each rank, or the first error."""
+        return self.share(self.together(work))
+
     def on_root(self, work: Callable[[], Result]) -> Result:
         """The result of `work` on rank 0, or its error, on every rank."""
-        return self.share(self.together(lambda: None if self.rank else work()))[0]
+        return self.each(lambda: None if self.rank else work())[0]
+
+
+class Alone(Transport):
+    """One process, without MPI."""
+
+    rank, ranks = 0, 1
+
+    def exchange(self, sends: Mapping[int, np.ndarray], receives: Mapping[int, np.ndarray]) -> None:
+        assert not sends and not receives
+
+    def share(self, item: Any) -> list:
+        return [item]
+
+    def agree(self, error: BaseException | None = None, token: int = 0) -> bool:
+        return True
+
+
+ALONE = Alone()

@@ -73,7 +73,7 @@ class Model:
         example = graph.with_sizes(dict.fromkeys(self.symbols, 2))
         for node, sized in zip(graph.nodes, example.nodes):
             terms = work_terms(sized, example, self.machine)
-            self._work[node] = [(s / math.prod(sized.extents[i] for i in own), own) for s, own in terms if s]
+            self._work[node] = [(s / math.prod(sized.extents[i] for i in own), own) for s, own, _ in terms if s]
         self.orders.append(graph)
 
     def factors(self, extents: np.ndarray, members: np.ndarray, conditions: np.ndarray) -> np.ndarray:

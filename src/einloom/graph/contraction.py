@@ -118,6 +118,12 @@ def rearranged(node: Node, modes: Sequence[int | None]) -> Node:
     return contract([(node, node.output)], output, node.dtype, node.sparse, dict.fromkeys(output, 1))
 
 
+def keeps_pattern(node: Node) -> bool:
+    """Whether `node` has one value for each entry of its sparse operands."""
+    sparse = [set(indices) for operand, indices in node.terms if operand.sparse]
+    return node.sparse and isinstance(node.operation, Contract | Map) and all(s == set(node.output) for s in sparse)
+
+
 def is_product(node: Node) -> bool:
     return isinstance(node.operation, Contract) and node.operation.reduce == "add"
 

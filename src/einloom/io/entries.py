@@ -17,6 +17,13 @@ class Entries(NamedTuple):
     labels: Labels | None = None
 
 
+class Part(NamedTuple):
+    """Says that the entries to be written are some of a file's."""
+
+    is_first: bool  # so the header comes before them
+    entries: int  # in the whole file
+
+
 def expand_pointers(pointers: np.ndarray, extent: int, nnz: int) -> np.ndarray:
     """Return each entry's coordinate in a compressed mode, whose slice i starts at entry `pointers[i]`."""
     if extent < 0 or pointers.shape != (extent + 1,):

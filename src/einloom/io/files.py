@@ -2,8 +2,10 @@
 
 import gzip
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext
+from functools import partial
+from io import BufferedIOBase
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +22,16 @@ from einloom.machine.atomic import check_replaceable, replacing
 
 # The formats that may leave their base and shape unsaid.
 _LIST_READERS = {".tns": frostt.read, ".txt": edge_list.read}
-_READERS = {".mtx": matrix_market.read, ".npy": npy.read, ".npz": npz.read} | dict.fromkeys(
+_READERS: dict[str, Callable] = {".mtx": matrix_market.read, ".npy": npy.read, ".npz": npz.read} | dict.fromkeys(
     harwell_boeing.SUFFIXES, harwell_boeing.read
 )
-_WRITERS = {".tns": frostt.write, ".mtx": matrix_market.write, ".npy": npy.write, ".npz": npz.write}
+_TEXT_FORMATS = ".tns", ".mtx"  # that ranks read and write in parts
+_WRITERS: dict[str, Callable] = {
+    ".tns": frostt.write,
+    ".mtx": matrix_market.write,
+    ".npy": npy.write,
+    ".npz": npz.write,
+}
 
 # The gzip program's default. Python's own, 9, is several times slower on columns of digits.
 GZIP_LEVEL = 6
@@ -41,7 +49,8 @@ def read(
     The suffix gives the format: .tns, .mtx, .npy, .npz, .txt (an edge list) or Harwell-Boeing's .rua and its kin,
     each with or without .gz. For .tns and .txt, `base` (0 or 1) is the first coordinate and `shape` the extents,
     in place of what the file suggests. A damaged file raises `ValueError`.
-    With `distributed`, all ranks call it and get a `DistTensor`: each reads its block of a .npy, and rank 0 the rest.
+    With `distributed`, all ranks call it and get a `DistTensor`: each reads its part of a .tns, .mtx or .npy, and
+    rank 0 the rest.
 
         X = el.read("flights.tns.gz")
     """
@@ -53,7 +62,11 @@ def read(
         raise ValueError(f"base must be 0 or 1, not {base!r}")
     if distributed:
         if (suffix, zipped) == (".npy", False):
-            return parallel.read(path)
+            return parallel.read_npy(path)
+        if suffix in _TEXT_FORMATS and not zipped:
+            return parallel.read_entries(
+                path, partial(frostt.read, base=base, shape=shape) if suffix == ".tns" else matrix_market.read
+            )
         return distribute(world().together(lambda: None if world().rank else read(path, base=base, shape=shape)))
     with reading(path):
         with gzip.open(path) if zipped else path.open("rb") as stream:
@@ -69,28 +82,32 @@ def write(path: str | os.PathLike[str], tensor: Any) -> None:
     """Save a dense or sparse tensor as .tns, .mtx, .npy or .npz, with or without .gz.
 
     `read` gives back the same shape, type and values; a format that cannot promise so raises `ValueError`.
-    The file appears whole or not at all. All ranks call it for a `DistTensor`: each writes its block of a .npy, and
-    rank 0 any other format.
+    The file appears whole or not at all. All ranks call it for a `DistTensor`: each writes its part of a sparse .tns or
+    .mtx or a dense .npy, and rank 0 anything else.
 
         el.write("flights.npz", X)
     """
     path = Path(path)
     if isinstance(tensor, DistTensor):
         world().on_root(lambda: check_writable(path))
-        if world().on_root(lambda: _format_of(path, _WRITERS, "writes")) == (".npy", False) and not is_sparse(tensor):
-            return parallel.write(path, tensor)
+        suffix, zipped = world().on_root(lambda: _format_of(path, _WRITERS, "writes"))
+        if (suffix, zipped) == (".npy", False) and not is_sparse(tensor):
+            return parallel.write_npy(path, tensor)
+        if suffix in _TEXT_FORMATS and isinstance(tensor.local, SparseTensor):
+            return parallel.write_entries(path, tensor, partial(_write_to, suffix, zipped))
         whole = gather(tensor, root=0)
         return world().on_root(lambda: write(path, whole))
     check_writable(path)
     suffix, zipped = _format_of(path, _WRITERS, "writes")
     content = _content_of(tensor)
-    with (
-        writing(path),
-        replacing(path) as file,
-        # With no name and no time in the header, equal tensors give equal files.
-        gzip.GzipFile("", "wb", GZIP_LEVEL, file, mtime=0) if zipped else nullcontext(file) as stream,
-    ):
-        _WRITERS[suffix](stream, content)
+    with writing(path), replacing(path) as file:
+        _write_to(suffix, zipped, file, content)
+
+
+def _write_to(suffix: str, zipped: bool, file: BufferedIOBase, *content: Any) -> None:
+    """With no name and no time in gzip's header, equal tensors give equal files. Several such streams may be joined."""
+    with gzip.GzipFile("", "wb", GZIP_LEVEL, file, mtime=0) if zipped else nullcontext(file) as stream:
+        _WRITERS[suffix](stream, *content)
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:

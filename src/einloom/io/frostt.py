@@ -10,7 +10,8 @@ from io import BufferedIOBase
 
 import numpy as np
 
-from einloom.io.entries import Entries, require_room
+from einloom.distributed.transport import ALONE, Transport
+from einloom.io.entries import Entries, Part, require_room
 from einloom.io.listing import Listing, Row
 from einloom.io.stamp import Stamp, find_stamp, narrow, wide_type
 
@@ -18,8 +19,8 @@ from einloom.io.stamp import Stamp, find_stamp, narrow, wide_type
 BLOCK = 1 << 15
 
 
-def read(stream: BufferedIOBase, base: int | None, shape: Sequence[int] | None) -> Entries:
-    with Listing(stream) as listing:
+def read(stream: BufferedIOBase, base: int | None, shape: Sequence[int] | None, team: Transport = ALONE) -> Entries:
+    with Listing(stream, team) as listing:
         rows = listing.rows(0, 4)
         if stamp := find_stamp(listing.comments()):
             declared, count = stamp.shape, stamp.entries
@@ -29,24 +30,25 @@ def read(stream: BufferedIOBase, base: int | None, shape: Sequence[int] | None) 
             ndim = len(declared) or len(rows[0].fields) - 1
         else:
             raise ValueError("the file has no entries")
-        require_room(max(count, 0), 2 * 8 * (ndim + 1))  # once as parsed, once as joined
+        require_room(max(count, 0) // team.ranks, 2 * 8 * (ndim + 1))  # once as parsed, once as joined
 
         coords, values = listing.parse(ndim, wide_type(stamp.dtype) if stamp else np.dtype(float))
-        if 0 <= count != len(values):
-            raise ValueError(f"the header declares {count} entries but {len(values)} follow; was it cut off or edited?")
+        if 0 <= count != (found := sum(team.share(len(values)))):
+            raise ValueError(f"the header declares {count} entries but {found} follow; was it cut off or edited?")
         if stamp and not listing.ends_in_newline:
             raise ValueError("the last line has lost its newline, so its value may be cut off; if not, add one")
-        values = narrow(values, stamp.dtype) if stamp else _unrounded(listing, ndim, values)
+        values = narrow(values, stamp.dtype, team) if stamp else _unrounded(listing, ndim, values)
 
         if base is None:
-            base = 1 if stamp or coords.all() else 0
+            base = 1 if stamp or all(team.share(coords.all())) else 0
         return Entries(coords, values, listing.rebase(coords, base, declared or None if shape is None else shape))
 
 
-def write(stream: BufferedIOBase, content: Entries | np.ndarray) -> None:
+def write(stream: BufferedIOBase, content: Entries | np.ndarray, part: Part | None = None) -> None:
     coords, values, shape, _ = content if isinstance(content, Entries) else _entries_of(content)
     wide = wide_type(values.dtype)
-    stream.write(f"# {Stamp(shape, values.dtype, len(values))}\n".encode())
+    if part is None or part.is_first:
+        stream.write(f"# {Stamp(shape, values.dtype, part.entries if part else len(values))}\n".encode())
     line = "%d " * len(shape) + "%r\n"
     for start in range(0, len(values), BLOCK):
         block = slice(start, start + BLOCK)
@@ -77,7 +79,7 @@ def _counts(row: Row, length: int, what: str) -> tuple[int, ...]:
 
 def _unrounded(listing: Listing, ndim: int, values: np.ndarray) -> np.ndarray:
     """Read the values again as integers if they are written so and float64 may have rounded them."""
-    if 2.0**53 <= max(values.max(initial=0), -values.min(initial=0)) <= 2.0**64:
+    if 2.0**53 <= np.max(listing.team.share((values.max(initial=0), -values.min(initial=0)))) <= 2.0**64:
         for dtype in (np.int64, np.uint64):
             with suppress(ValueError):
                 return listing.parse(ndim, np.dtype(dtype))[1]

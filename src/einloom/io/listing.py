@@ -6,12 +6,15 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
-from io import BufferedIOBase, TextIOWrapper
+from functools import partial
+from io import BufferedIOBase, BufferedReader, TextIOWrapper
 from itertools import islice, takewhile
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from einloom.distributed.transport import ALONE, Transport
+from einloom.io.portions import Portion, lines_before
 from einloom.io.scanning import scan
 
 # Characters parsed in one call: enough to hide the call, and few enough to go over again in Python if it fails.
@@ -32,12 +35,22 @@ class Row(NamedTuple):
 
 
 class Listing:
-    """A file of rows. Every method starts again from its top; `header` counts the rows before the first entry."""
+    """A file of rows. Every method starts again from its top; `header` counts the rows before the first entry.
 
-    def __init__(self, stream: BufferedIOBase) -> None:
-        self._text = TextIOWrapper(cast(Any, stream), encoding="utf-8-sig", errors="replace")
-        self.header = 0
+    Each rank of the `team` parses a portion of the entries.
+    """
+
+    def __init__(self, stream: BufferedIOBase, team: Transport = ALONE) -> None:
+        self._text = self._own = TextIOWrapper(cast(Any, stream), encoding="utf-8-sig", errors="replace")
+        self.team, self.header, self._first_line = team, 0, 1
         self.ends_in_newline = True  # known after `parse`
+        if team.ranks > 1:
+            portion = Portion(stream, team)
+            self._own = TextIOWrapper(
+                BufferedReader(portion, BLOCK), "utf-8" if portion.start else "utf-8-sig", "replace"
+            )
+            blocks = iter(partial(self._own.read, BLOCK), "")
+            self._first_line += lines_before(team.together(lambda: sum(text.count("\n") for text in blocks)), team)
 
     def __enter__(self) -> "Listing":
         return self
@@ -56,15 +69,25 @@ class Listing:
 
     def parse(self, ndim: int, dtype: np.dtype | None) -> tuple[np.ndarray, np.ndarray]:
         """Return the entries' coordinates as written, and their values: ones if `dtype` is None, for no column."""
-        record = np.dtype([("coords", np.int64, (ndim,)), *([] if dtype is None else [("value", dtype)])])
+        parsed = self.team.together(lambda: self._parse(ndim, dtype))
+        self.ends_in_newline = all(self.team.share(self.ends_in_newline))
+        return parsed
+
+    def _to_entries(self) -> int:
+        """Go to this rank's first line after the header, and return its number."""
         rows = self.rows(0, self.header + 1)
         line = rows[-1].line + (len(rows) == self.header) if rows else 1  # of the first entry, if there is one
-        self._text.seek(0)
-        for _ in range(1, line):
-            self._text.readline()
+        self._own.seek(0)
+        for _ in range(self._first_line, line):
+            self._own.readline()
+        return max(line, self._first_line)
+
+    def _parse(self, ndim: int, dtype: np.dtype | None) -> tuple[np.ndarray, np.ndarray]:
+        record = np.dtype([("coords", np.int64, (ndim,)), *([] if dtype is None else [("value", dtype)])])
+        line = self._to_entries()
         # Grown in place, in the narrowest type so far, since a large file's entries should be in memory only once.
         coords, values, count = np.empty((0, ndim), np.int32), np.empty(0, dtype), 0
-        while text := self._text.read(BLOCK) + self._text.readline():
+        while text := self._own.read(BLOCK) + self._own.readline():
             scanned = scan(text, ndim, dtype is not None) if len(text) >= BLOCK and values.dtype == float else None
             new_coords, new_values = scanned or _parse_block(text.split("\n"), line, record)
             line, start, count = line + text.count("\n"), count, count + len(new_coords)
@@ -79,22 +102,27 @@ class Listing:
 
     def rebase(self, coords: np.ndarray, base: int, shape: Sequence[int] | None) -> tuple[int, ...]:
         """Make `coords` count from 0, in place. Return `shape`, which they must fit, or else the least that they do."""
-        if coords.min(initial=base) < base:
-            raise self._first(coords < base).error(f"a coordinate is below the first, which is {base}")
+        if min(self.team.share(coords.min(initial=base))) < base:
+            self._refuse(coords < base, f"a coordinate is below the first, which is {base}")
         coords -= int(base)
-        least = tuple(int(column.max(initial=-1)) + 1 for column in coords)
+        least = tuple(map(max, zip(*self.team.share([int(column.max(initial=-1)) + 1 for column in coords]))))
         shape = least if shape is None else tuple(map(operator.index, shape))
         if len(shape) != len(coords) or not all(0 <= extent < 2**63 for extent in shape):
             raise ValueError(f"{shape} is not a shape for entries with {len(coords)} coordinates")
         if any(needed > extent for needed, extent in zip(least, shape)):
             outside = coords >= np.array(shape)[:, None]
-            raise self._first(outside).error(f"a coordinate lies outside the shape {shape}, counting from {base}")
+            self._refuse(outside, f"a coordinate lies outside the shape {shape}, counting from {base}")
         return shape
 
-    def _first(self, wrong: np.ndarray) -> Row:
-        """Return the row of the first entry that has a wrong coordinate."""
-        position = self.header + int(wrong.any(axis=0).argmax())
-        return self.rows(position, position + 1)[0]
+    def _refuse(self, wrong: np.ndarray, problem: str) -> None:
+        """Raise for the row of the first entry that has a wrong coordinate."""
+
+        def refuse() -> None:
+            if wrong.any():
+                rows = _rows(self._own, self._to_entries())
+                raise next(islice(rows, int(wrong.any(axis=0).argmax()), None)).error(problem)
+
+        self.team.together(refuse)
 
 
 def _resize(coords: np.ndarray, values: np.ndarray, entries: int) -> None:

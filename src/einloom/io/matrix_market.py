@@ -6,54 +6,63 @@ only text that has passed the checks here.
 """
 
 import re
+import shutil
 from codecs import BOM_UTF8
 from io import BufferedIOBase, BytesIO
 from typing import Any, BinaryIO, cast
 
 import numpy as np
 
-from einloom.io.entries import Entries, require_room
+from einloom.distributed.transport import ALONE, Transport
+from einloom.io.entries import Entries, Part, require_room
+from einloom.io.portions import Portion, lines_before
 from einloom.io.stamp import Stamp, find_stamp, narrow, wide_type
 
 _INDEX = r"\d++"
 _INTEGER = r"-?+\d++(?:\.0*+)?+"
 _REAL = r"-?+(?:(?:\d++\.?+\d*+|\.\d++)(?:[eE][-+]?+\d++)?+|(?i:nan|inf(?:inity)?+))"
 _NEGATIVE_ZERO = re.compile(rb"-0(?:\.0*)?\s")
+_BLANK_LINE = re.compile(rb"\n(?=[ \t\r]*+\n)")  # unless it is the first
 _VALUES = {"pattern": [], "integer": [_INTEGER], "unsigned-integer": [_INDEX], "complex": [_REAL, _REAL]}
 
 
-def read(stream: BufferedIOBase) -> Entries | np.ndarray:
+def read(stream: BufferedIOBase, team: Transport = ALONE) -> Entries | np.ndarray | None:
+    """Each rank of the `team` gets some of the entries. A dense matrix goes to the first alone."""
     import scipy.io
 
     head = _read_head(stream)
     rows, columns, count, layout, field, symmetry = scipy.io.mminfo(BytesIO(head))
-    dense = layout == "array"
     if symmetry != "general" and rows != columns:
         raise ValueError(f"a {symmetry} matrix must be square, not {rows} x {columns}")
-    if dense:
+    if dense := layout == "array":
+        if team.rank:
+            return None
+        team = ALONE
         require_room(rows * columns, 16 if field == "complex" else 8)
     else:
-        require_room(count, 32 if symmetry == "general" else 64)
+        require_room(count // team.ranks, 32 if symmetry == "general" else 64)
 
     stamp = find_stamp(head.decode(errors="replace"))
-    text = head + stream.read()
-    if stamp and not text.endswith(b"\n"):
+    text = team.together(stream.read if team.ranks == 1 else Portion(stream, team, stream.tell()).read)
+    if stamp and not all(team.share((text or head).endswith(b"\n"))):
         raise ValueError("the last line has lost its newline, so its value may be cut off; if not, add one")
-    text += b"\n"
+    skipped, text = lines_before(text.count(b"\n"), team), text + b"\n"
     fields = ([] if dense else [_INDEX, _INDEX]) + _VALUES.get(field, [_REAL])
-    _check_lines(text, len(head), fields, f"{layout} {field}")
+    team.together(lambda: _check_lines(text, len(head.splitlines()) + skipped, fields, f"{layout} {field}"))
 
     shape = stamp.shape if stamp and (*stamp.shape, 1) == (rows, columns) else (rows, columns)
     if dense:
-        array = _read_array(text, len(head), (rows, columns), symmetry, len(fields)).reshape(shape)
+        array = _read_array(head + text, len(head), (rows, columns), symmetry, len(fields)).reshape(shape)
         return narrow(array, stamp.dtype) if stamp else array
-    matrix = _parse(text)
-    return Entries(
-        np.array(matrix.coords[: len(shape)]), narrow(matrix.data, stamp.dtype) if stamp else matrix.data, shape
-    )
+    own = text.count(b"\n") - len(_BLANK_LINE.findall(text)) - bool(re.match(rb"[ \t\r]*\n", text))
+    if (found := sum(team.share(own))) != count:
+        raise ValueError(f"the header declares {count} entries but {found} follow; was it cut off or edited?")
+    matrix = team.together(lambda: _parse(_with_count(head, own) + text, skipped))
+    values = narrow(matrix.data, stamp.dtype, team) if stamp else matrix.data
+    return Entries(np.array(matrix.coords[: len(shape)]), values, shape)
 
 
-def write(stream: BufferedIOBase, content: Entries | np.ndarray) -> None:
+def write(stream: BufferedIOBase, content: Entries | np.ndarray, part: Part | None = None) -> None:
     import scipy.io
     import scipy.sparse
 
@@ -61,7 +70,7 @@ def write(stream: BufferedIOBase, content: Entries | np.ndarray) -> None:
         raise ValueError(f".mtx holds matrices and vectors, not a tensor of shape {content.shape}; write .npz")
     shape = (content.shape[0], 1) if len(content.shape) == 1 else content.shape
     values = content.values if isinstance(content, Entries) else content
-    stamp = Stamp(content.shape, values.dtype, values.size)
+    stamp = Stamp(content.shape, values.dtype, part.entries if part else values.size)
     values = values.astype(wide_type(values.dtype), copy=False)
     matrix: np.ndarray | scipy.sparse.coo_array
     if isinstance(content, Entries):
@@ -73,7 +82,16 @@ def write(stream: BufferedIOBase, content: Entries | np.ndarray) -> None:
     else:  # SciPy 1.15 never returns from writing an array without rows
         stream.write(f"%%MatrixMarket matrix array real general\n% {stamp}\n{shape[0]} {shape[1]}\n".encode())
         return
-    scipy.io.mmwrite(cast(BinaryIO, stream), matrix, comment=f" {stamp}", symmetry="general")
+    text = BytesIO() if part else stream
+    scipy.io.mmwrite(cast(BinaryIO, text), matrix, comment=f" {stamp}", symmetry="general")
+    if part:
+        text.seek(0)
+        stream.write(_with_count(_read_head(text), part.entries) * part.is_first)
+        shutil.copyfileobj(text, stream)
+
+
+def _with_count(head: bytes, entries: int) -> bytes:
+    return re.sub(rb"\d+\s*\Z", b"%d\n" % entries, head)
 
 
 def _read_head(stream: BufferedIOBase) -> bytes:
@@ -104,19 +122,26 @@ def _read_array(text: bytes, start: int, shape: tuple[int, int], symmetry: str, 
     return array
 
 
-def _parse(text: bytes) -> Any:
+def _parse(text: bytes, skipped: int = 0) -> Any:
+    """So many lines of the file were `skipped` after its head."""
     import scipy.io
 
-    return scipy.io.mmread(BytesIO(text), spmatrix=False)
+    try:
+        return scipy.io.mmread(BytesIO(text), spmatrix=False)
+    except (ValueError, OverflowError) as error:
+        raise ValueError(re.sub(r"^Line (\d+)", lambda line: f"line {int(line[1]) + skipped}", str(error))) from None
 
 
-def _check_lines(text: bytes, start: int, fields: list[str], kind: str) -> None:
-    """Raise unless every line from `start` is blank or has exactly these fields."""
+def _check_lines(text: bytes, before: int, fields: list[str], kind: str) -> None:
+    """Raise unless every line is blank or has exactly these fields. So many lines come `before` the text."""
     entry = r"[ \t]++".join(fields)
-    lines = re.compile(rf"(?:[ \t]*+(?:{entry})?+[ \t\r]*+\n)*+".encode()).match(text, start)
-    end = lines.end() if lines else start
+    lines = re.compile(rf"(?:[ \t]*+(?:{entry})?+[ \t\r]*+\n)*+".encode()).match(text)
+    end = lines.end() if lines else 0
     if end < len(text):
-        number, found = text.count(b"\n", 0, end) + 1, text[end : text.index(b"\n", end)].decode(errors="replace")
+        number, found = (
+            before + text.count(b"\n", 0, end) + 1,
+            text[end : text.index(b"\n", end)].decode(errors="replace"),
+        )
         raise ValueError(
             f"line {number}: expected an entry of a '{kind}' matrix, as {len(fields)} plain numbers: {found[:80]!r}"
         )

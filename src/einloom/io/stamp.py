@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from einloom.distributed.transport import ALONE, Transport
+
 # The type in which each kind of number is printed and parsed. It holds every narrower one exactly.
 _WIDE = {"b": "int64", "i": "int64", "u": "int64", "f": "float64", "c": "complex128"}
 _PATTERN = re.compile(
@@ -35,8 +37,12 @@ def wide_type(dtype: np.dtype) -> np.dtype:
     return wide
 
 
-def narrow(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+def narrow(values: np.ndarray, dtype: np.dtype, team: Transport = ALONE) -> np.ndarray:
     """Return `values` in the stamped type, unless the file has since been given values that this would change."""
     with np.errstate(all="ignore"):
         narrowed = (values if dtype.kind == "c" else values.real).astype(dtype, copy=False)
-        return narrowed if np.array_equal(narrowed, values, equal_nan=True) else values
+        return (
+            narrowed
+            if all(team.share(narrowed is values or np.array_equal(narrowed, values, equal_nan=True)))
+            else values
+        )

@@ -21,12 +21,17 @@ def checked_ranks(ranks: int) -> int:
     return int(ranks)
 
 
+@lru_cache(maxsize=1024)
+def divisors(number: int) -> list[int]:
+    small = np.arange(1, math.isqrt(number) + 1)
+    small = small[number % small == 0]
+    return np.union1d(small, number // small).tolist()
+
+
 def factorizations(ranks: int) -> np.ndarray:
     """Every grid of MAX_AXES axes, as a row. Axes of one rank are included."""
-    small = np.arange(1, math.isqrt(ranks) + 1)
-    small = small[ranks % small == 0]
-    divisors = np.union1d(small, ranks // small)
-    first, second = (divisors[side] for side in np.nonzero((ranks // divisors)[:, None] % divisors == 0))
+    own = np.array(divisors(ranks))
+    first, second = (own[side] for side in np.nonzero((ranks // own)[:, None] % own == 0))
     return np.stack([first, second, ranks // first // second], axis=1)
 
 

@@ -8,12 +8,13 @@ import numpy as np
 from einloom.graph.blocked import Filled
 from einloom.graph.indexing import select
 from einloom.graph.loop import Loop
-from einloom.graph.nodes import Graph, Input, Node, Opaque, make_node
+from einloom.graph.nodes import Graph, Input, Node, Opaque, leaf, make_node
 from einloom.graph.spec import Spec
 from einloom.mapping.dealing import Deal, deal, within
-from einloom.mapping.mapping import Mapping, Redistribution, deals
-from einloom.mapping.placement import Box, Layout, Partial, Replicated, Split, cut
-from einloom.mapping.routes import Panel, Route, route
+from einloom.mapping.mapping import Mapping, Redistribution
+from einloom.mapping.placement import Box, Layout, Partial, Replicated, Split, Touch, cut
+from einloom.mapping.renumbering import Compact, Expand
+from einloom.mapping.routes import Panel, Route, RowRoute, Touches, hops, route, row_route
 from einloom.mapping.streaming import Accumulate, streamed_index
 from einloom.storage.blocks import Blocks, sliced
 
@@ -30,7 +31,8 @@ class Move(Opaque):
     source: Layout
     target: Layout
     panel: Panel | None
-    route: Route | Deal = field(compare=False, repr=False)
+    route: Route | RowRoute | Deal = field(compare=False, repr=False)
+    entries: float  # that are expected of a sparse tensor
     held: Blocks | None = None  # the structure of this rank's part before, and after
     wanted: Blocks | None = None
 
@@ -38,12 +40,14 @@ class Move(Opaque):
         return self.wanted
 
     def nnz(self, node: Node) -> float:
-        return self.whole.entries * node.size / max(math.prod(self.whole.shape), 1)
+        return self.entries
 
     def staging_bytes(self, node: Node) -> int:
         """For the pieces that cannot leave from their place or arrive in it, if blocks are in C order."""
         if isinstance(self.route, Deal):
             return node.operands[0].spec.nbytes + node.spec.nbytes * self.source.parts(Partial())
+        if isinstance(self.route, RowRoute):
+            return max(node.operands[0].spec.nbytes, node.spec.nbytes)
         by_rows = [
             all(p.mode == 0 for p in side.placements if isinstance(p, Split)) for side in (self.source, self.target)
         ]
@@ -59,51 +63,132 @@ class Move(Opaque):
 
 def collective(source: Layout, target: Layout) -> str:
     """The usual name of a move."""
+    if source.touched or target.touched:
+        return "sum of touched rows" if source.touched else "fetch of touched rows"
     placements = source.on(target.grid) or [Split(-1)] * len(target.grid)
+    if any(isinstance(old, Partial) for old in source.placements) and not source.on(target.grid):
+        return "reduce-scatter"
     changes = [pair for pair in zip(placements, target.placements) if pair[0] != pair[1]]
     if sums := [new for old, new in changes if isinstance(old, Partial)]:
         return "all-reduce" if all(new == Replicated() for new in sums) else "reduce-scatter"
-    return "all-gather" if all(new == Replicated() for _, new in changes) else "all-to-all"
+    return "all-gather" if changes and all(new == Replicated() for _, new in changes) else "all-to-all"
 
 
-def localize(mapping: Mapping, process_rank: int) -> Graph:
-    if mapping.grid == (1,):
-        return mapping.graph
-    local: dict[Node, Node] = {}
-    arrived: dict[tuple[Redistribution, Panel | None], Node] = {}
+def compacted_inputs(mapping: Mapping) -> list[tuple[int, tuple[int, ...]]]:
+    """The position of each input that is compacted where it lies, and those modes. They count as further inputs."""
+    moves = (move for move in mapping.redistributions if isinstance(move.tensor.operation, Input))
+    return [(move.tensor.operation.position, modes) for move in moves if (modes := _compacted_in_place(move))]  # type: ignore[union-attr]
 
-    def placed(read: Redistribution, panel: Panel | None = None, after: Node | None = None) -> Node:
-        if (read, panel) in arrived:
-            return arrived[read, panel]
-        tensor, held = read.tensor, local[read.tensor]
-        way = deal(tensor.spec, read.source, read.target) or route(tensor.spec, read.source, read.target, panel)
-        own = read.source.block(tensor.shape, process_rank)
-        wanted = (
-            way.wanted.of(process_rank) if isinstance(way, Route) else read.target.block(tensor.shape, process_rank)
-        )
+
+def _compacted_modes(tensor: Node, layout: Layout) -> tuple[int, ...]:
+    return tuple(mode for mode, touch in layout.touched if touch.compacts and tensor.sparse)
+
+
+def without_compaction(tensor: Node, layout: Layout) -> Layout:
+    """The layout in which `tensor` moves."""
+    return layout.plain() if _compacted_modes(tensor, layout) else layout
+
+
+def _compacted_in_place(move: Redistribution) -> tuple[int, ...]:
+    stays = move.source.simplified() == move.target.plain().simplified()
+    return _compacted_modes(move.tensor, move.target) if stays else ()
+
+
+def localize(mapping: Mapping, process_rank: int, touches: Touches | None = None) -> Graph:
+    """Without the rank's `touches`, the graph has estimates of their numbers, and cannot be run."""
+    return mapping.graph if mapping.grid == (1,) else _Localizing(mapping, process_rank, touches).graph()
+
+
+class _Localizing:
+    def __init__(self, mapping: Mapping, process_rank: int, touches: Touches | None) -> None:
+        self.mapping, self.rank, self.loads = mapping, process_rank, mapping.loads
+        self.local: dict[Node, Node] = {}
+        self.arrived: dict[tuple[Redistribution, Panel | None], Node] = {}
+        self.moves = 0
+        layouts = (mapping.running(node) for node in mapping.graph.nodes if node.operands)
+        every = {touch for layout in layouts for _, touch in layout.touched}
+        self.touches = touches or Touches({touch: self._expected(touch) for touch in every}, {})
+
+    def _expected(self, touch: Touch) -> np.ndarray:
+        assert self.loads is not None
+        return np.broadcast_to(0, math.ceil(self.loads.touched(touch)[self.rank]))
+
+    def graph(self) -> Graph:
+        mapping = self.mapping
+        for node in mapping.graph.nodes:
+            layout, operation = mapping.running(node) if node.operands else mapping.produced(node), node.operation
+            extents = self._extents(node.extents, layout)
+            if isinstance(operation, Input | Loop) and node.blocks is not None:
+                box = layout.block(node.extents, self.rank)
+                operation = replace(operation, blocks=_blocks_in(node, box[: node.ndim]))
+            elif isinstance(operation, Input) and operation.nnz:
+                operation = replace(operation, nnz=math.ceil(self._entries(node, layout)))
+            if node in mapping.panels:
+                self.local[node] = self._streamed(node, extents, mapping.panels[node])
+            else:
+                operands = tuple(map(self._placed, mapping.reads(node)))
+                self.local[node] = replace(node, operation=operation, operands=operands, extents=extents)
+        return Graph(tuple(map(self._result, mapping.results)))
+
+    def _extents(self, whole: tuple[int, ...], layout: Layout) -> tuple[int, ...]:
+        counts = {mode: len(self.touches.rows[touch]) for mode, touch in layout.touched if touch.compacts}
+        return tuple(counts.get(mode, len(span)) for mode, span in enumerate(layout.block(whole, self.rank)))
+
+    def _entries(self, tensor: Node, layout: Layout) -> float:
+        if self.loads and tensor.sparse:
+            return float(self.loads.entries(tensor, layout.plain())[self.rank])
+        return tensor.spec.entries * math.prod(map(len, layout.block(tensor.shape, self.rank))) / max(tensor.size, 1)
+
+    def _step(self, operation: Opaque, tensor: Node, layout: Layout, *operands: Node | None) -> Node:
+        terms = [(o, [(n, mode) for mode in o.output]) for n, o in enumerate(operands) if o]
+        extents = dict(enumerate(self._extents(tensor.shape, layout)))
+        return make_node(operation, terms, tensor.output, tensor.dtype, tensor.sparse, extents)
+
+    def _placed(self, read: Redistribution, panel: Panel | None = None, after: Node | None = None) -> Node:
+        if (key := (read.key, panel)) not in self.arrived:
+            self.arrived[key] = self._arriving(read, panel, after)
+        return self.arrived[key]
+
+    def _arriving(self, read: Redistribution, panel: Panel | None, after: Node | None) -> Node:
+        (tensor, source, target, *_), held = read, self.local[read.tensor]
+        if source.touched and source.simplified() == target.simplified():
+            return held
+        if isinstance(held.operation, Input) and (modes := _compacted_in_place(read)):
+            number = compacted_inputs(self.mapping).index((held.operation.position, modes))
+            further = replace(held.operation, position=len(self.mapping.present) + number)
+            return leaf(further, self._extents(tensor.shape, target), tensor.dtype, True)
+        if _compacted_modes(tensor, source):
+            box = source.block(tensor.shape, self.rank)
+            rows = {mode: self.touches.rows[touch] - box[mode].start for mode, touch in source.touched}
+            held = self._step(Expand(rows), tensor, source := source.plain(), held)
+        modes = _compacted_modes(tensor, target)
+        for old, new in hops(tensor.spec, source, without_compaction(tensor, target)):
+            held = self._moved(read._replace(source=old, target=new), held, panel, after)
+        return self._step(Compact(modes), tensor, target, held) if modes else held
+
+    def _moved(self, read: Redistribution, held: Node, panel: Panel | None, after: Node | None) -> Node:
+        (tensor, source, target, *_), spec = read, read.tensor.spec
+        way = deal(spec, source, target) or row_route(spec, source, target, self.touches)
+        way = way or route(spec, source, target, panel)
+        own = source.block(tensor.shape, self.rank)
+        wanted = way.wanted.of(self.rank) if isinstance(way, Route) else target.block(tensor.shape, self.rank)
         if panel and isinstance(way, Deal):  # which moves all panels at once
             ends = cut(len(wanted[panel.mode]), np.array([panel.number, panel.number + 1]), panel.parts).tolist()
-            arrived[read, panel] = select(
-                placed(read), [range(*ends) if m == panel.mode else None for m in held.output]
-            )
-        elif way.is_local:
-            key = [None if len(w) == len(o) else w for w, o in zip(within(wanted, own), own)]
-            arrived[read, panel] = select(held, key)
-        else:
-            terms = [(o, [(n, mode) for mode in o.output]) for n, o in enumerate((held, after)) if o]
-            move = Move(
-                len(arrived), tensor.spec, read.source, read.target, panel, way, held.blocks, _blocks_in(tensor, wanted)
-            )
-            extents = dict(enumerate(map(len, wanted)))
-            arrived[read, panel] = make_node(move, terms, tensor.output, tensor.dtype, tensor.sparse, extents)
-        return arrived[read, panel]
+            return select(self._placed(read), [range(*ends) if m == panel.mode else None for m in held.output])
+        if way.is_local:
+            return select(held, [None if len(w) == len(o) else w for w, o in zip(within(wanted, own), own)])
+        self.moves += 1
+        entries = self._entries(tensor, target) / (panel.parts if panel else 1)
+        move = Move(self.moves, spec, source, target, panel, way, entries, held.blocks, _blocks_in(tensor, wanted))
+        node = self._step(move, tensor, target, held, after)
+        return replace(node, extents=(*map(len, wanted), *node.extents[node.ndim :])) if panel else node
 
-    def streamed(node: Node, extents: tuple[int, ...], count: int) -> Node:
-        index, reads, total = streamed_index(node), mapping.reads(node), None
+    def _streamed(self, node: Node, extents: tuple[int, ...], count: int) -> Node:
+        index, reads, total = streamed_index(node), self.mapping.reads(node), None
         assert index is not None
         for number in range(count):
             operands = tuple(
-                placed(read, Panel(read.mode, number, count), total) if read.streamer else placed(read)
+                self._placed(read, Panel(read.mode, number, count), total) if read.streamer else self._placed(read)
                 for read in reads
             )
             length = int(cut(extents[index], number + 1, count) - cut(extents[index], number, count))
@@ -113,31 +198,11 @@ def localize(mapping: Mapping, process_rank: int) -> Graph:
         assert total is not None
         return total
 
-    for node in mapping.graph.nodes:
-        every_index, operation = tuple(range(len(node.extents))), node.operation
-        layout = (
-            mapping.needed(every_index, mapping.assignments[node], deals(node))
-            if node.operands
-            else mapping.produced(node)
-        )
-        extents = tuple(map(len, box := layout.block(node.extents, process_rank)))
-        if isinstance(operation, Input | Loop) and node.blocks is not None:
-            operation = replace(operation, blocks=_blocks_in(node, box[: node.ndim]))
-        elif isinstance(operation, Input) and operation.nnz:
-            operation = replace(operation, nnz=math.ceil(operation.nnz * math.prod(extents) / node.size))
-        if node in mapping.panels:
-            local[node] = streamed(node, extents, mapping.panels[node])
-        else:
-            operands = tuple(map(placed, mapping.reads(node)))
-            local[node] = replace(node, operation=operation, operands=operands, extents=extents)
-
-    def result(move: Redistribution) -> Node:
-        node, blocks = placed(move), _blocks_in(move.tensor, move.target.block(move.tensor.shape, process_rank))
+    def _result(self, move: Redistribution) -> Node:
+        node, blocks = self._placed(move), _blocks_in(move.tensor, move.target.block(move.tensor.shape, self.rank))
         if blocks is None or blocks == node.blocks:
             return node
         return make_node(Filled(blocks), [(node, node.output)], node.output, node.dtype, True)
-
-    return Graph(tuple(map(result, mapping.results)))
 
 
 def _blocks_in(node: Node, box: Box) -> Blocks | None:

@@ -10,11 +10,13 @@ import numpy as np
 
 from einloom.graph.blocked import has_blocks
 from einloom.graph.loop import Loop
-from einloom.graph.nodes import Contract, Graph, Indices, Input, Node
+from einloom.graph.nodes import Contract, Graph, Input, Node
 from einloom.machine.constants import Machine
 from einloom.mapping.grids import Grids
+from einloom.mapping.loads import Loads
 from einloom.mapping.placement import Grid, Layout, Partial, Replicated, Split
 from einloom.mapping.prices import FOREIGN, REPLICATED, codes, kinds, prices
+from einloom.mapping.sites import Sites
 from einloom.mapping.streaming import streamed_index, streaming_seconds
 from einloom.mapping.work import flop_terms, priced_bytes, shares, work_seconds, work_terms
 
@@ -28,6 +30,11 @@ class Redistribution(NamedTuple):
     streamer: Node | None = None  # the reader that takes it panel by panel, and so shares it with no other
     mode: int = 0  # along which it does so
 
+    @property
+    def key(self) -> "Redistribution":
+        """Equal for moves to the same blocks."""
+        return self._replace(target=self.target.simplified())
+
 
 @dataclass(frozen=True)
 class Mapping:
@@ -40,39 +47,36 @@ class Mapping:
     exact: bool = True  # whether the search proved that none is faster, among the orders that it had
     orders: int = 1
     origin: str = ""  # if no search found it
+    loads: Loads | None = None  # if it follows the patterns of its inputs
 
     @property
     def ranks(self) -> int:
         return math.prod(self.grid)
 
-    def needed(self, indices: Indices, assignment: Assignment, dealt: bool = False) -> Layout:
-        """Where a tensor with these indices must be for a node to run under `assignment`."""
-        placements = tuple(Split(indices.index(i)) if i in indices else Replicated() for i in assignment)
-        return Layout(self.grid, placements, dealt and any(index in indices for index in assignment))
+    def _layout(self, assignment: Assignment, dealt: bool) -> Layout:
+        return Layout(self.grid, tuple(Replicated() if i == REPLICATED else Split(i) for i in assignment), dealt)
+
+    def running(self, node: Node) -> Layout:
+        """Which part of each of its indices a rank works on."""
+        return self._layout(self.assignments[node], deals(node))
 
     def produced(self, node: Node) -> Layout:
         if isinstance(node.operation, Input) and (present := self.present[node.operation.position]):
             return present
-        reduce = node.operation.reduce if isinstance(node.operation, Contract | Loop) else "add"
-        placements = (
-            Replicated() if index == REPLICATED else Split(index) if index < node.ndim else Partial(reduce)
-            for index in self.assignments[node]
-        )
-        return Layout(self.grid, tuple(placements), deals(node))
+        return produced(node, self.running(node))
 
     @cached_property
     def outputs(self) -> tuple[Layout, ...]:
-        return tuple(
-            self.needed(n.output, final, n.blocks is not None) for n, final in zip(self.graph.outputs, self.finals)
-        )
+        finals = zip(self.graph.outputs, self.finals)
+        return tuple(self._layout(final, n.blocks is not None).projected(n.output) for n, final in finals)
 
     def reads(self, node: Node) -> list[Redistribution]:
         """One for each operand, moved or not."""
         index, reads = streamed_index(node) if node in self.panels else None, []
-        for operand, own in node.terms:
-            read = Redistribution(
-                operand, self.produced(operand), self.needed(own, self.assignments[node], deals(node))
-            )
+        for (operand, own), layout in zip(
+            node.terms, needed(node, self.running(node), self.loads and self.loads.sites)
+        ):
+            read = Redistribution(operand, self.produced(operand), layout)
             reads.append(read._replace(streamer=node, mode=own.index(index)) if index in own else read)
         return reads
 
@@ -83,8 +87,10 @@ class Mapping:
     @cached_property
     def redistributions(self) -> list[Redistribution]:
         """However many nodes need a tensor in one layout, it is moved there once."""
-        every = dict.fromkeys([*(read for node in self.graph.nodes for read in self.reads(node)), *self.results])
-        return [move for move in every if move.source.simplified() != move.target.simplified()]
+        every = dict[tuple, Redistribution]()
+        for move in [*(read for node in self.graph.nodes for read in self.reads(node)), *self.results]:
+            every.setdefault(move.key, move)
+        return [move for move in every.values() if move.source.simplified() != move.target.simplified()]
 
     def work_seconds(self, node: Node, machine: Machine) -> float:
         members = Grids(np.array([self.grid]), machine).members
@@ -110,6 +116,22 @@ class Mapping:
         return work + sum(self.move_seconds(move, machine) for move in self.redistributions)
 
 
+def produced(node: Node, running: Layout) -> Layout:
+    reduce = node.operation.reduce if isinstance(node.operation, Contract | Loop) else "add"
+    return _unfiltered(running).relabelled(dict(enumerate(node.output)), Partial(reduce))
+
+
+def needed(node: Node, running: Layout, sites: Sites | None) -> list[Layout]:
+    """Where each operand must be. Only a site's partner comes without the slices that its anchor does not touch."""
+    partner = sites and node in sites and sites[node].partner
+    filtered = [bool(sites and partner and sites.seen(*term) == partner) for term in node.terms]
+    return [(running if is_so else _unfiltered(running)).projected(own) for own, is_so in zip(node.inputs, filtered)]
+
+
+def _unfiltered(layout: Layout) -> Layout:
+    return layout if all(touch.compacts for _, touch in layout.touched) else layout.plain()
+
+
 def deals(node: Node) -> bool:
     """Whether the ranks take the coordinates of a node's indices in turn, as they do where it works on blocks alone."""
     every = (node, *node.operands)
@@ -118,7 +140,7 @@ def deals(node: Node) -> bool:
 
 def source_codes(layout: Layout, grid: Grid) -> list[int]:
     placements = layout.on(grid)
-    return [FOREIGN] * len(grid) if placements is None else codes(placements)
+    return [FOREIGN] * len(grid) if placements is None or layout.cuts else codes(placements)
 
 
 def repeated(graph: Graph, ranks: int, present: Sequence[Layout | None]) -> Mapping:

@@ -4,16 +4,20 @@ import math
 from collections import defaultdict
 from html import escape
 
+import numpy as np
+
 from einloom.graph.nodes import Constant, Node
+from einloom.mapping.counts import RankFigures
 from einloom.mapping.mapping import Mapping, Redistribution
 from einloom.mapping.placement import Layout, Partial, Split
 from einloom.report.figures import Alternatives, depths, format_seconds
-from einloom.report.mappings import move_text, node_names, operation_text, splits_text
+from einloom.report.mappings import move_text, node_names, operation_text, rank_columns, running_text
 
 # Pixels.
 LETTER, LINE, PADDING = 7.3, 16, 8  # of 12 px monospace text
 ROW, GAP = 132, 24
 PLOT_WIDTH, PLOT_HEIGHT, MARGIN = 640, 300, 64
+BARS, BAR_HEIGHT = 128, 56  # at most; a bar stands for the largest of its ranks
 
 
 def _text(x: float, y: float, text: str, anchor: str = "middle", kind: str = "") -> str:
@@ -33,7 +37,7 @@ def _short(layout: Layout) -> str:
     return " ".join(f"{kind}/{parts}" for kind, parts in zip(kinds, layout.grid))
 
 
-def graph_picture(mapping: Mapping) -> str:
+def graph_picture(mapping: Mapping, sent: dict[Redistribution, float]) -> str:
     """Operands above their readers. A result that must still move has a box of its own."""
     graph, names = mapping.graph, node_names(mapping.graph)
     level: dict[object, int] = dict(depths(graph).items())
@@ -41,14 +45,14 @@ def graph_picture(mapping: Mapping) -> str:
     edges: list[tuple[Redistribution, object]] = []
     for node in graph.nodes:
         if node.operands:
-            split = f"split {splits_text(mapping.assignments[node], mapping.grid)}"
+            split = f"split {running_text(mapping, node)}"
             lines[node] = [operation_text(node, names), split, f"{node.spec} {_short(mapping.produced(node))}"]
             edges += [(read, node) for read in mapping.reads(node) if not isinstance(read.tensor.operation, Constant)]
         elif not isinstance(node.operation, Constant):
             lines[node] = [names[node], str(node.spec), _short(mapping.produced(node))]
             level[node] = min((level[reader] - 1 for reader in graph.readers[node]), default=0)
     for result in mapping.results:
-        if result in mapping.redistributions and result.tensor in lines:
+        if result.key in sent and result.tensor in lines:
             lines[result], level[result] = (
                 [names[result.tensor], _short(result.target.simplified())],
                 level[result.tensor] + 1,
@@ -65,14 +69,14 @@ def graph_picture(mapping: Mapping) -> str:
         for depth, row in rows.items()
         for n, item in enumerate(row)
     }
-    curves, labels, boxes, waiting = [], [], [], set(mapping.redistributions)
+    curves, labels, boxes, waiting = [], [], [], dict(sent)
     for read, reader in edges:
         inward = [each for each, other in edges if other == reader]
         (x, y), (to_x, to_y) = at[read.tensor], at[reader]
         place = sorted(inward, key=lambda each: at[each.tensor][0]).index(read)
         y, to_x = y + height, to_x + box * ((place + 0.5) / len(inward) - 0.5)
-        text = move_text(read) if read in waiting else ""
-        waiting.discard(read)
+        text = move_text(read, waiting)
+        waiting.pop(read.key, None)
         bend = min((to_y - y) / 2, ROW / 2)
         path = f"M{x:.0f},{y:.0f} C{x:.0f},{y + bend:.0f} {to_x:.0f},{to_y - bend:.0f} {to_x:.0f},{to_y:.0f}"
         curves.append(f'<path d="{path}" class="{"moved" if text else "edge"}"/>')
@@ -82,6 +86,23 @@ def graph_picture(mapping: Mapping) -> str:
         boxes.append(f'<rect x="{x - box / 2:.0f}" y="{y}" width="{box:.0f}" height="{height}" rx="6" class="{kind}"/>')
         boxes += [_text(x, y + PADDING + LINE * n + 12, line) for n, line in enumerate(lines[item])]
     return _svg(width, max(rows, default=0) * ROW + height + 2, "The graph of the program", curves + boxes + labels)
+
+
+def ranks_picture(figures: RankFigures) -> str:
+    """A row of bars for each figure."""
+    parts, pitch = [], BAR_HEIGHT + 2 * LINE
+    for row, (name, (values, text)) in enumerate(rank_columns(figures).items()):
+        bars = [own.max() for own in np.array_split(values, min(len(values), BARS))]
+        floor, width, top = (row + 1) * pitch, PLOT_WIDTH / len(bars), values.max() or 1
+        parts.append(
+            _text(0, floor - BAR_HEIGHT - 6, f"{name}: mean {text(values.mean())}, most {text(values.max())}", "start")
+        )
+        for number, height in enumerate(BAR_HEIGHT * np.array(bars) / top):
+            place = (
+                f'x="{number * width:.1f}" y="{floor - height:.1f}" width="{0.85 * width:.1f}" height="{height:.1f}"'
+            )
+            parts.append(f'<rect {place} class="operation"/>')
+    return _svg(PLOT_WIDTH, floor + 2, "Work, memory and bytes of each rank", parts)
 
 
 def scaling_picture(alternatives: Alternatives, own_ranks: int) -> str:

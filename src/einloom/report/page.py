@@ -5,8 +5,9 @@ from typing import Any
 
 from einloom.machine.constants import Machine
 from einloom.machine.memory import format_bytes
+from einloom.mapping.counts import Counts, RankFigures
 from einloom.mapping.mapping import Mapping
-from einloom.report.drawings import class_map, graph_picture, scaling_picture
+from einloom.report.drawings import class_map, graph_picture, ranks_picture, scaling_picture
 from einloom.report.figures import Alternatives, Totals, format_seconds
 from einloom.report.text import format_count, search_text
 
@@ -29,7 +30,16 @@ path, polyline { fill: none } .edge { stroke: #98a2b5 } .moved { stroke: #c2410c
 """
 
 
-def page(name: str, totals: Totals, mapping: Mapping, machine: Machine, alternatives: Alternatives, text: str) -> str:
+def page(
+    name: str,
+    totals: Totals,
+    mapping: Mapping,
+    machine: Machine,
+    counts: Counts,
+    by_rank: RankFigures,
+    alternatives: Alternatives,
+    text: str,
+) -> str:
     ranks, grid = mapping.ranks, " x ".join(map(str, mapping.grid))
     figures = {
         "modelled time": format_seconds(totals.seconds),
@@ -46,7 +56,10 @@ def page(name: str, totals: Totals, mapping: Mapping, machine: Machine, alternat
 <h2>Graph</h2>
 <p>Each operation names the index that each axis of the grid splits, and the axis's length. Along an axis, a tensor is
 split on a mode (S0, S1, ...), replicated (R) or a partial sum (P). Orange edges move data.</p>
-{graph_picture(mapping)}
+{graph_picture(mapping, counts.moves)}
+<h2>Ranks</h2>
+<p>From rank 0 on the left. Memory includes the inputs.</p>
+{ranks_picture(by_rank)}
 <h2>Scaling</h2>
 <p>The same problem, mapped anew for each number of ranks. The dashed line is perfect scaling. Beside the plan's own
 point, the search is shorter and has no memory limit.</p>

@@ -6,17 +6,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
 
+import numpy as np
+
 from einloom.graph.linear import is_contraction
-from einloom.graph.nodes import Graph, Input
+from einloom.graph.nodes import Graph, Input, Node
 from einloom.machine.constants import Machine
-from einloom.mapping.dealing import deal
-from einloom.mapping.localize import localize
+from einloom.mapping.counts import Counts, RankFigures, counted, held_bytes
+from einloom.mapping.localize import compacted_inputs, localize
 from einloom.mapping.mapping import Mapping
-from einloom.mapping.routes import moved_bytes, route
+from einloom.mapping.routes import Touches
 from einloom.native.compiler import host_target
 from einloom.optimize.passes import term_by_term
 from einloom.report.figures import Totals, graph_shape
-from einloom.report.mappings import describe_mapping
+from einloom.report.mappings import describe_mapping, describe_ranks
 from einloom.report.text import describe_flops, describe_steps, describe_totals
 from einloom.schedule.indices import Tour
 from einloom.schedule.scheduler import schedule
@@ -50,6 +52,7 @@ class Plan:
     results included, and `seconds` is modelled. Figures that depend on a sparse pattern are estimates.
     """
 
+    touches: Touches | None = None  # this rank's, in a plan that it runs
     # The tours of sweeps. Without one, a sweep goes through its tensor as that is stored.
     _choices: abc.Mapping[SweepName, Choice] = MappingProxyType({})
 
@@ -58,15 +61,21 @@ class Plan:
         self.mapping, self.setting, self._written = mapping, setting, written or mapping.graph
 
     @cached_property
-    def _first(self) -> Schedule:
-        """Of rank 0, whose blocks are the largest."""
-        return self.toured(0, {name: choice.tour for name, choice in self._choices.items()})
+    def _fullest(self) -> int:
+        """The rank with the largest blocks."""
+        return int(np.argmax(held_bytes(self.mapping, self.mapping.loads))) if self.mapping.loads else 0
 
-    def schedule(self, process_rank: int) -> Schedule:
-        return self.toured(process_rank, {}) if process_rank else self._first
+    @cached_property
+    def _first(self) -> Schedule:
+        return self.toured(self._fullest, {name: choice.tour for name, choice in self._choices.items()})
+
+    def schedule(self, process_rank: int | None = None) -> Schedule:
+        """By default, of the rank with the largest blocks."""
+        is_first = process_rank in (None, self._fullest) and not (self.touches and self.touches.rows)
+        return self._first if is_first else self.toured(process_rank or 0, {})
 
     def toured(self, process_rank: int, tours: dict[SweepName, Tour]) -> Schedule:
-        graph, setting = localize(self.mapping, process_rank), self.setting
+        graph, setting = localize(self.mapping, process_rank, self.touches), self.setting
         return schedule(graph, host_target().unit, setting.threads, not setting.strict, tours)
 
     @property
@@ -93,14 +102,23 @@ class Plan:
         mapping, grown = self.mapping, 0.0
         for node in mapping.graph.nodes:  # an input that is yet to be placed counts where it outgrows an even share
             if isinstance(node.operation, Input) and mapping.present[node.operation.position] is None:
-                grown += node.spec.nbytes * max(mapping.produced(node).largest_share(node.shape) - 1 / self.ranks, 0)
+                grown += max(self._largest_block(node) - node.spec.nbytes / self.ranks, 0)
+        if mapping.loads:
+            entries = (
+                mapping.loads.patterns[position].profile.nnz * len(m) for position, m in compacted_inputs(mapping)
+            )
+            grown += 4 * sum(entries) / self.ranks
         return self._first.peak_bytes + math.ceil(grown)
 
     @cached_property
     def input_bytes(self) -> int:
         """Of the operands' blocks on one rank."""
         inputs = [node for node in self.mapping.graph.nodes if isinstance(node.operation, Input)]
-        return round(sum(n.spec.nbytes * self.mapping.produced(n).largest_share(n.shape) for n in inputs))
+        return round(sum(map(self._largest_block, inputs)))
+
+    def _largest_block(self, node: Node) -> float:
+        layout, loads = self.mapping.produced(node), self.mapping.loads
+        return loads.nbytes(node, layout).max() if loads else node.spec.nbytes * layout.largest_share(node.shape)
 
     @cached_property
     def flops(self) -> int:
@@ -118,8 +136,16 @@ class Plan:
 
     @cached_property
     def comm_bytes(self) -> int:
-        moves = [(move.tensor.spec, move.source, move.target) for move in self.mapping.redistributions]
-        return sum(way.moved_bytes() if (way := deal(*move)) else moved_bytes(move[0], route(*move)) for move in moves)
+        return round(sum(self._counts.moves.values()))
+
+    @cached_property
+    def _counts(self) -> Counts:
+        return counted(self.mapping, self.setting.machine)
+
+    @cached_property
+    def by_rank(self) -> RankFigures:
+        """Arrays with an entry for each rank: `flops`, `seconds` of work, `memory`, `sent_bytes`, `received_bytes`."""
+        return self._counts.by_rank(self.peak_bytes + self.input_bytes)
 
     @cached_property
     def seconds(self) -> float:
@@ -145,7 +171,12 @@ class Plan:
         if self._written is not self.mapping.graph and (len(factors) > 1 or sum(factors) > 2):
             lines.append(describe_flops(self.written_flops, self.term_flops, self.flops))
         if self.ranks > 1:
-            lines += [*describe_mapping(self.mapping), "Rank 0's blocks and steps:"]
+            lines += [*describe_ranks(self.by_rank), *describe_mapping(self.mapping, self._counts.moves)]
+            further = enumerate(compacted_inputs(self.mapping), len(self.mapping.present))
+            lines += [
+                f"Rank {self._fullest}'s blocks and steps:",
+                *(f"  in{n} is in{own[0]}, compacted" for n, own in further),
+            ]
         return "\n".join([*lines, *describe_steps(self._first, loops, self._patterns(), dict(self._choices))])
 
     def __repr__(self) -> str:

@@ -1,8 +1,10 @@
 """Finding the fastest plan that fits in memory."""
 
 import math
+from collections import abc
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from types import MappingProxyType
 from typing import NoReturn
 
 import numpy as np
@@ -10,21 +12,30 @@ import numpy as np
 from einloom.graph.nodes import Graph, Input
 from einloom.graph.spec import Spec
 from einloom.machine.memory import format_bytes
+from einloom.mapping.loads import Loads
 from einloom.mapping.mapper import Effort, best_mapping
 from einloom.mapping.mapping import Mapping
 from einloom.mapping.placement import Layout
+from einloom.mapping.refine import Refinement, may_refine
 from einloom.optimize.passes import candidates
 from einloom.runtime.plan import Plan, Setting
+from einloom.storage.profile import Profile
 
 CAP_STEP = 0.75  # from one mapping's largest block to the cap on the next one's; each step is a search
 # For those searches, which are many and prove nothing.
 LEAN = Effort(order_nodes=200, state_nodes=10_000, most_grids=32)
 
 
-def make_plan(graph: Graph, present: Sequence[Layout | None], setting: Setting) -> Plan:
-    """An input that is `present` nowhere yet may be placed for free."""
+def make_plan(
+    graph: Graph,
+    present: Sequence[Layout | None],
+    setting: Setting,
+    profiles: abc.Mapping[int, Profile] = MappingProxyType({}),
+    lying: Sequence[Layout | None] | None = None,
+) -> Plan:
+    """An input that is `present` nowhere may be placed first, from where it is `lying`."""
     leanest = None
-    for mapping in _mappings(graph, present, setting):
+    for mapping in _mappings(graph, present, setting, profiles, lying or present):
         plan = Plan(mapping, setting, graph)
         if plan.peak_bytes <= plan.room:
             return plan
@@ -48,13 +59,21 @@ def refuse(leanest: Plan, way_out: str) -> NoReturn:
     )
 
 
-def _mappings(graph: Graph, present: Sequence[Layout | None], setting: Setting) -> Iterator[Mapping]:
+def _mappings(
+    graph: Graph,
+    present: Sequence[Layout | None],
+    setting: Setting,
+    profiles: abc.Mapping[int, Profile],
+    lying: Sequence[Layout | None],
+) -> Iterator[Mapping]:
     """The fastest, then the fastest with ever smaller blocks, then sliced ones. The limit has no say in these."""
     ranks, machine = setting.ranks, setting.machine
     graphs = candidates(graph, setting.reorder, 1 if ranks == 1 else Effort().orders(graph))
     orders, cap = next(graphs), math.inf
     mapping = best_mapping(orders, ranks, present, machine)
     assert mapping is not None
+    if may_refine(mapping.graph, lying, ranks):
+        yield Refinement(mapping, Loads(mapping.graph, ranks, machine, profiles), lying).best()
     yield mapping
     while ranks > 1 and (lower := CAP_STEP * min(cap, _largest_block(mapping))) >= 1:
         if (mapping := best_mapping(orders[: LEAN.orders(graph)], ranks, present, machine, lower, LEAN)) is None:
@@ -78,7 +97,7 @@ def _largest_block(mapping: Mapping) -> float:
 
 
 def _largest(plan: Plan, dense: bool = True, results: bool = False) -> Spec:
-    schedule = plan.schedule(0)
+    schedule = plan.schedule()
     steps = [schedule.steps[number] for number in schedule.outputs] if results else schedule.steps
     made = [step.node.spec for step in steps if step.inputs and not (dense and step.node.sparse)]
     return max(made, key=lambda spec: spec.nbytes, default=Spec((), np.dtype(bool)))

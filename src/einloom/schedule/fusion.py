@@ -14,10 +14,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from einloom.graph.contraction import keeps_pattern
 from einloom.graph.elementwise import is_ones
 from einloom.graph.nodes import Contract, Map, Node
 from einloom.schedule.expressions import NATIVE
-from einloom.schedule.patterns import Patterns, is_sparse_product, keeps_layouts, keeps_pattern
+from einloom.schedule.patterns import Patterns, is_sparse_product, keeps_layouts
 
 MAX_MEMBERS = 48  # compile time grows with the nest: this many take about 50 ms
 MAX_PATHS = 4  # ways from the root to a member; x * x, repeated, would double them each time

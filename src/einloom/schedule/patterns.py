@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from einloom.graph.contraction import contract, rearranged, without_terms
+from einloom.graph.contraction import contract, keeps_pattern, rearranged, without_terms
 from einloom.graph.nodes import Contract, Graph, Indices, Input, Map, Node, Opaque, Tensor, make_node
 
 
@@ -65,12 +65,6 @@ class Patterns(dict[Node, Origin]):
     def seen_as(self, operand: Node, indices: Indices) -> tuple[Node, dict[int, int]]:
         source, modes = self[operand]
         return source, dict(zip(indices, modes))
-
-
-def keeps_pattern(node: Node) -> bool:
-    """Whether `node` has one value for each entry of its sparse operands."""
-    sparse = [set(indices) for operand, indices in node.terms if operand.sparse]
-    return node.sparse and isinstance(node.operation, Contract | Map) and all(s == set(node.output) for s in sparse)
 
 
 def keeps_layouts(source: Node | None) -> bool:

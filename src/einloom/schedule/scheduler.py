@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
+from einloom.graph.contraction import keeps_pattern
 from einloom.graph.indexing import Reshape
 from einloom.graph.loop import Loop
 from einloom.graph.nodes import Constant, Contract, Graph, Indices, Input, Map, Node, Opaque
@@ -20,7 +21,7 @@ from einloom.schedule.lowering import lower
 from einloom.schedule.matrices import matrix_modes
 from einloom.schedule.orders import choose_orders
 from einloom.schedule.partials import share_partials
-from einloom.schedule.patterns import Merge, Merged, Patterns, align_patterns, keeps_pattern
+from einloom.schedule.patterns import Merge, Merged, Patterns, align_patterns
 from einloom.schedule.sequence import in_lean_order
 from einloom.schedule.steps import Kernel, Schedule, Step
 from einloom.schedule.strided import Product, Repeat, Strided, Sum

@@ -20,7 +20,7 @@ class Pattern:
     Only a Dense root has nodes without entries below them.
     """
 
-    __slots__ = ("_layouts", "arranged", "arrays", "census", "formats", "levels", "shape", "tours", "usage")
+    __slots__ = ("_layouts", "arranged", "arrays", "census", "derived", "formats", "levels", "shape", "tours", "usage")
 
     def __init__(self, shape: tuple[int, ...], levels: tuple[Level, ...]) -> None:
         self.shape = shape
@@ -30,6 +30,7 @@ class Pattern:
         self._layouts: dict = {}
         self.arranged: dict = {}  # see `storage.arranged`
         self.census: dict = {}  # see `storage.census`
+        self.derived: dict = {}  # what ranks have worked out for it, once
         self.tours: dict = {}  # see `runtime.touring`
         self.usage: Any = None  # what a back end has learnt and built for the kernels that walk it
 

@@ -59,9 +59,14 @@ def slice_sizes(column: np.ndarray, extent: int) -> np.ndarray:
     """How often each coordinate occurs, for those that do."""
     if extent > COUNTERS_PER_ENTRY * len(column):
         return np.unique(column, return_counts=True)[1]
+    counts = histogram(column, extent)
+    return counts[counts > 0]
+
+
+def histogram(column: np.ndarray, extent: int) -> np.ndarray:
     counts = np.zeros(extent, index_type(len(column)))
     _count(WHOLE, column, counts, extent)
-    return counts[counts > 0]
+    return counts
 
 
 @generated

@@ -24,7 +24,7 @@ CHECK_SECONDS = 0.3e-9  # for an entry of a CSR matrix, on an AMD Zen 5
 class Stored:
     """`values` in the order of `pattern`. Immutable."""
 
-    __slots__ = ("_arranged", "_layouts", "pattern", "spread", "values")
+    __slots__ = ("_arranged", "_layouts", "derived", "pattern", "spread", "values")
     borrowed = False
 
     def __init__(self, pattern: Pattern, values: np.ndarray) -> None:
@@ -32,6 +32,7 @@ class Stored:
         self.values = values
         self._layouts: dict[tuple[int, ...], Stored] = {}
         self._arranged: dict[Arranged, np.ndarray] = {}
+        self.derived: dict = {}  # see `storage.compaction`
         self.spread: dict = {}  # the values in the order of each layout in panels
 
     @property
@@ -170,13 +171,17 @@ def _disorder(code: Code, chunk: Chunk, pointers: Array, columns: Array, width: 
 
 
 def from_coordinates(
-    columns: Sequence[np.ndarray], values: np.ndarray, shape: tuple[int, ...], combine: np.ufunc = np.add
+    columns: Sequence[np.ndarray],
+    values: np.ndarray,
+    shape: tuple[int, ...],
+    combine: np.ufunc = np.add,
+    owned: bool = False,
 ) -> Stored:
-    """Sort entries whose coordinates are in range, and `combine` duplicates. The result shares no memory with them."""
+    """Sort entries whose coordinates are in range, and `combine` duplicates. Only `owned` values may be kept."""
     keys, bound = linear_keys(columns, shape, len(values))
     if np.all(keys[1:] > keys[:-1]):
         del keys
-        return Stored(Pattern.from_sorted(columns, shape, len(values)), values.copy())
+        return Stored(Pattern.from_sorted(columns, shape, len(values)), values if owned else values.copy())
     order = stable_order(keys, bound)
     first = run_starts(keys[order])
     del keys

@@ -1,0 +1,46 @@
+"""What lets a decomposition take a distributed tensor. Its sweeps are the same programs, and its model is whole."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from einloom.api.distributed import DistTensor, gather
+from einloom.api.program import Program
+from einloom.distributed.mpi import world
+from einloom.distributed.transport import ALONE, Transport
+from einloom.mapping.placement import replicated
+
+
+def team_of(data: Any) -> Transport:
+    return world() if isinstance(data, DistTensor) else ALONE
+
+
+def whole(tensor: Any) -> Any:
+    return gather(tensor) if isinstance(tensor, DistTensor) else tensor
+
+
+def placed(sweep: Program, data: Any, state: list, *fixed: Any) -> tuple[Any, list]:
+    """Where `sweep` wants them, if the tensor is distributed and every rank still has the whole state."""
+    if not isinstance(data, DistTensor) or isinstance(state[0], DistTensor):
+        return data, state
+    everywhere = replicated(world().ranks).simplified()
+    return sweep.place(data, [DistTensor(np.asarray(own), own.shape, everywhere) for own in state], *fixed)[:2]
+
+
+@contextmanager
+def deferred_interrupts(team: Transport) -> Iterator[list]:
+    """Ctrl-C reaches each rank at another point, so there it only adds to a list, which they look at together."""
+    seen: list = []
+    defers = team.ranks > 1 and threading.current_thread() is threading.main_thread()
+    defers = defers and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if defers:
+        signal.signal(signal.SIGINT, lambda *_: seen.append(True))
+    try:
+        yield seen
+    finally:
+        if defers:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
