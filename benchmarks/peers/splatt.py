@@ -1,9 +1,10 @@
 """SPLATT's program `splatt`, which SPLATT_PATH names."""
 
+import os
 import subprocess
 from pathlib import Path
 
-from benchmarks import inputs
+from benchmarks import inputs, jobs
 from benchmarks.cases import Case
 from benchmarks.peers import executable
 from benchmarks.processes import process_threads
@@ -19,10 +20,18 @@ def prepared(case: Case) -> Path:
     return inputs.cached(case, ".bin", lambda path: subprocess.run([*convert, path], check=True, capture_output=True))
 
 
-def cp(path: Path, rank: int, iterations: int, mode: str = "two") -> executable.Run:
+def cp_on_ranks(path: Path, rank: int, iterations: int, ranks: int) -> executable.Run | None:
+    """The fastest mode of its MPI build, which SPLATT_MPI_PATH names."""
+    if not (program := os.environ.get("SPLATT_MPI_PATH")):
+        print("SPLATT's MPI build is missing: SPLATT_MPI_PATH is not set", flush=True)
+        return None
+    return min(cp(path, rank, iterations, mode, (jobs.launcher(), "-n", ranks, program)) for mode in MODES)
+
+
+def cp(path: Path, rank: int, iterations: int, mode: str = "two", start: tuple = (PROGRAM,)) -> executable.Run:
     options = ["-r", rank, "-i", iterations, "--tol", 0, "--seed", 1, "-t", process_threads(), "--nowrite"]
     return executable.run(
-        [PROGRAM, "cpd", *options, f"--csf={mode}", path],
+        [*start, "cpd", *options, f"--csf={mode}", path],
         r"its =\s+\d+ \((?P<seconds>\S+)s\)\s+fit = (?P<fit>\S+)",
         r"\bCPD\s+(\S+)s",
     )

@@ -18,9 +18,11 @@ from benchmarks.suites import (
     matrices,
     memory,
     orders,
+    partitions,
     peaks,
     ranks,
     scaling,
+    sparse_ranks,
     tensors,
 )
 
@@ -108,6 +110,11 @@ SUITES = {
     ),
     "orders": Suite("orders of single dense expressions", orders.run, threads=(1,)),
     "peaks": Suite("peak resident memory of dense programs, over their plans'", peaks.run, threads=(2,)),
+    "sparse-ranks": Suite(
+        "sparse programs on two MPI ranks", sparse_ranks.run, (Target("over SPLATT", ("splatt",), 2.0),), (1,)
+    ),
+    "rank-memory": Suite("CP's peak memory on each of four ranks, over one rank's", sparse_ranks.memory, threads=(1,)),
+    "partitions": Suite("partitions for 64 to 1,536 ranks, by exact counts", partitions.run, threads=(1,)),
     "solves": Suite("the exact solver, and Z3 on the same model", mapping.solves, threads=(1,)),
     "families": Suite("families against the optimum, on unseen draws", mapping.families, threads=(1,)),
     "ranks": Suite(

@@ -4,11 +4,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 import scipy.special
 
 import einloom as el
+from einloom.api.tracing import trace
 from einloom.families import builder
 from einloom.mapping import mapper
+from einloom.mapping.placement import default_layout
+from einloom.optimize.passes import candidates
 from einloom.runtime import planner
 from tests.launch import launch
 from tests.oracle import assert_matches
@@ -99,6 +103,40 @@ def test_every_dense_operation_survives_the_file(quickly, tmp_path):
     assert wide.seconds == pytest.approx(wide.mapping.seconds(el.Machine()))
 
 
+def attend(a, u, v):
+    return (a * (u @ v.T)) @ v
+
+
+def test_the_number_of_entries_is_a_size_of_a_sparse_family(tmp_path):
+    specs, program = (el.spec(("m", "n"), nnz="z"), el.spec(("m", "k")), el.spec(("n", "k"))), el.program(attend)
+    sizes = {"m": (10**4, 10**7), "n": (10**4, 10**7), "k": (8, 512)}
+    program.family(*specs, sizes=sizes, ranks=(2, 256)).save(tmp_path / "f.json")
+    family, rng, grids = el.load_family(tmp_path / "f.json", program), np.random.default_rng(0), set()
+    for entries in (10**4, 10**6, 10**9):
+        sizes = {"m": 10**6, "n": 3 * 10**5, "k": 128, "z": entries}
+        plan = family.select(ranks=64, **sizes)
+        graph = trace(attend, specs, {}).graph.with_sizes(sizes)
+        present = [default_layout(spec.with_sizes(sizes).shape, 64) for spec in specs]
+        best = mapper.best_mapping(next(candidates(graph)), 64, present, family.machine)
+        assert plan.seconds == pytest.approx(plan.mapping.seconds(family.machine), rel=1e-9)
+        assert plan.seconds < 1.25 * best.seconds(family.machine)
+        grids.add((plan.grid, *plan.mapping.assignments.values()))
+    assert len(grids) > 1
+    a, u, v = sp.random_array((30, 20), density=0.1, format="csc", rng=0), rng.random((30, 4)), rng.random((20, 4))
+    assert_matches(family.select(ranks=1, m=30, n=20, k=4, z=a.nnz)(a, u, v), attend(a.toarray(), u, v))
+
+
+def test_a_stored_sparse_family_runs_on_ranks():
+    script = (
+        "import numpy as np, scipy.sparse as sp, einloom as el\n"
+        "a, b = sp.random_array((900, 700), density=0.01, format='csr', rng=0), np.ones((700, 8))\n"
+        f"plan = el.load_family({str(STORED.with_name('version-2.json'))!r}).select(ranks=3, m=900, n=700, z=a.nnz)\n"
+        "np.testing.assert_allclose(el.gather(plan(el.distribute(a), el.distribute(b))), a @ b)"
+    )
+    done = launch("-c", script, ranks=3)
+    assert done.returncode == 0, done.stderr
+
+
 def test_the_same_seed_gives_the_same_file(quickly, tmp_path):
     for name in "ab":
         stored_program.family(*SPECS, ranks=(2, 64)).save(tmp_path / name)
@@ -141,7 +179,7 @@ def test_selection_keeps_to_the_programs_memory_limit(quickly):
         (lambda text: "{}", "no family file"),
         (lambda text: text.replace("maximum", "minimum"), "checksum"),
         (lambda text: text.replace('"sha256"', '"other"'), "lacks 'sha256'"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "has version 2"),
+        (lambda text: text.replace('"version": 1', '"version": 3'), "has version 3"),
     ],
 )
 def test_a_damaged_file_is_refused(damage, message, tmp_path):
@@ -161,8 +199,7 @@ def test_a_reformatted_file_opens(encoding, tmp_path):
 @pytest.mark.parametrize(
     ("function", "specs", "options", "message"),
     [
-        (np.tanh, [np.ones(3)], {}, "specs of dense tensors"),
-        (np.tanh, [el.spec(("m", "n"), nnz=9)], {}, "specs of dense tensors"),
+        (np.tanh, [np.ones(3)], {}, "specs of tensors"),
         (np.tanh, [el.spec((3,))], {}, "needs symbolic extents"),
         (lambda a: a @ np.ones(8), SPECS[2:], {}, "all of its tensors as arguments"),
         (lambda a: a / np.sqrt(a.shape[0]), SPECS[2:], {}, "computes with a symbolic extent"),

@@ -123,3 +123,17 @@ def test_factors_that_are_left_to_readers_never_overflow():
 
     operands = np.random.default_rng(0).random((3, 80, 80), np.float32)
     np.testing.assert_allclose(el.program(iterate)(*operands), iterate(*operands), rtol=1e-4)
+
+
+def test_the_gram_matrix_of_a_solution_is_as_exact_as_written():
+    rng = np.random.default_rng(0)
+    basis = np.linalg.qr(rng.normal(size=(32, 32)))[0]
+    gram = basis * np.logspace(0, -9, 32) @ basis.T
+    products = rng.normal(size=(20_000, 32)) @ gram
+
+    def function(products, gram):
+        factor = products @ np.linalg.inv(gram)
+        return factor, factor.T @ factor, np.einsum("ir,ir->", products, factor)
+
+    factor, square, _ = el.program(function)(products, gram)
+    assert_close(square, factor.T @ factor)

@@ -97,11 +97,9 @@ class PatternCall(Call):
         return recalled(first, (self._key, *names), prepared, transport)(data)
 
 
-def followed(traced: Trace, distributed: bool = True) -> list[int]:
-    """The sparse operands that are large enough for a mapping to follow their patterns."""
-    return followed_inputs(
-        traced.graph, [n for n in with_entries(traced, distributed) if traced.signatures[n].nnz >= LEAST_ENTRIES]
-    )  # type: ignore[operator]
+def followed(traced: Trace, positions: list[int]) -> list[int]:
+    """Those of some sparse operands whose patterns a mapping follows."""
+    return followed_inputs(traced.graph, [n for n in positions if (traced.signatures[n].nnz or 0) >= LEAST_ENTRIES])
 
 
 def with_entries(traced: Trace, distributed: bool) -> list[int]:
@@ -114,7 +112,7 @@ def blocks_of(signatures: list[Signature], data: list, positions: list[int]) -> 
 
 
 def new_call(traced: Trace, plan: Callable[[dict[int, Profile]], Plan]) -> Call:
-    positions = followed(traced) if traced.distributed and world().ranks > 1 else []
+    positions = followed(traced, with_entries(traced, True)) if traced.distributed and world().ranks > 1 else []
     return PatternCall(traced, plan, positions) if positions else Call(traced, plan({}))
 
 

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from einloom.api.arguments import flatten
-from einloom.api.operands import Signature
-from einloom.api.plans import FACTORS, RunnablePlan, present_layouts, report_ranks
+from einloom.api.operands import Held, Signature, is_sparse, read_operand, whole
+from einloom.api.plans import FACTORS, RunnablePlan, failing_together, present_layouts, report_ranks
 from einloom.api.tracing import Slot, Trace, trace
 from einloom.distributed.mpi import world
 from einloom.families import file
@@ -29,18 +29,21 @@ from einloom.machine.cache import BoundedCache
 from einloom.machine.constants import Machine, configured_machine
 from einloom.machine.host import get_num_threads
 from einloom.mapping.grids import checked_ranks
+from einloom.mapping.loads import Loads
 from einloom.mapping.mapping import Mapping
 from einloom.mapping.placement import Grid, default_layout
+from einloom.mapping.refine import Refinement, may_refine
 from einloom.report.figures import Alternatives, Winner, around
 from einloom.report.mappings import describe_class
 from einloom.runtime.plan import Plan, Setting
 from einloom.runtime.planner import refuse
 from einloom.storage.profile import Profile
+from einloom.storage.stored import Stored, Turned
 
 if TYPE_CHECKING:
     from einloom.api.program import Program
 
-DEFAULT_SIZES, DEFAULT_RANKS = (64, 65_536), (2, 4096)
+DEFAULT_SIZES, DEFAULT_ENTRIES, DEFAULT_RANKS = (64, 65_536), (10**4, 10**9), (2, 4096)
 MAX_CLASSES = 256
 # The modelled time has a pass over every block, so a short plan cannot hold much: the block, its copies and staging.
 HELD_PER_PASS = 4
@@ -147,6 +150,11 @@ class SelectedPlan(RunnablePlan):
         """A family keeps only the orders that it chooses from."""
         return self.mapping.graph
 
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        with failing_together(arguments):
+            arguments = tuple(map(_as_traced, arguments))
+        return super().__call__(*arguments, **options)
+
     def _traced(self, arguments: tuple, options: dict) -> Trace:
         key: list = []
         data: list = []
@@ -159,7 +167,13 @@ class SelectedPlan(RunnablePlan):
 
     def _adapted(self, traced: Trace, profiles: dict[int, Profile]) -> Plan:
         setting = replace(self.setting, threads=world().threads) if traced.distributed else self.setting
-        plan = Plan(replace(self.mapping, present=present_layouts(traced.signatures, self.ranks)), setting)
+        present = present_layouts(traced.signatures, self.ranks)
+        mapping = replace(self.mapping, present=present)
+        if may_refine(mapping.graph, present, self.ranks):
+            mapping = Refinement(mapping, Loads(mapping.graph, self.ranks, setting.machine, profiles), present).best(
+                keeps_grids=True
+            )
+        plan = Plan(mapping, setting)
         if plan.peak_bytes > plan.room:
             refuse(plan, "the operands do not lie as el.distribute places them")
         return plan
@@ -181,6 +195,19 @@ class SelectedPlan(RunnablePlan):
         return Alternatives(counts, quantity, [f"{value:,}" for value in values], rows, own, classes)
 
 
+def _as_traced(operand: Any) -> Any:
+    """A family's graph is for sparse tensors that are checked, and stored with their modes in order."""
+    from einloom.api.tensor import SparseTensor  # which runs programs itself
+
+    if not is_sparse(operand) or (isinstance(operand, Held) and operand._distributed):
+        return operand
+    signature, data = read_operand(operand, "an operand")
+    own: Any = whole(signature, data)
+    tensor = SparseTensor._adopt(Stored(own.pattern, own.values) if isinstance(own, Turned) else own)
+    tensor._signature = signature.library, *tensor._signature[1:]
+    return tensor
+
+
 def build_family(
     program: "Program",
     specs: Sequence[Spec],
@@ -198,7 +225,8 @@ def build_family(
         raise ValueError('a family needs symbolic extents, as in el.spec(("m", "k")), and none may be named "ranks"')
     if unknown := [name for name in sizes if name not in model.symbols]:
         raise ValueError(f"{unknown[0]!r} is no symbolic extent of the specs; they are {', '.join(model.symbols)}")
-    bounds = {name: _bounds(name, sizes.get(name, DEFAULT_SIZES)) for name in model.symbols}
+    usual = {spec.nnz.name: DEFAULT_ENTRIES for spec in specs if isinstance(spec.nnz, Symbol)} | dict(sizes)
+    bounds = {name: _bounds(name, usual.get(name, DEFAULT_SIZES)) for name in model.symbols}
     space = Space(bounds, _bounds("ranks", ranks))
     checked_ranks(space.ranks[1])
     built = Builder(source.graph, source.reorder, model, space, seed).build(max_classes)
@@ -231,17 +259,17 @@ def _bounds(name: str, bounds: Any) -> tuple[int, int]:
 
 def _source(program: "Program", specs: Sequence[Spec]) -> file.Source:
     for position, spec in enumerate(specs):
-        if not isinstance(spec, Spec) or spec.sparse:
-            raise TypeError(f"a family takes specs of dense tensors only, and argument {position} is not one")
+        if not isinstance(spec, Spec):
+            raise TypeError(f"a family takes specs of tensors only, and argument {position} is not one")
     traced = trace(program._function, tuple(specs), {})
-    if traced.captured or any(node.sparse for node in traced.graph.nodes):
-        raise TypeError("a family's program must be dense throughout, and take all of its tensors as arguments")
+    if traced.captured:
+        raise TypeError("a family's program must take all of its tensors as arguments")
     if not any(node.operands for node in traced.graph.nodes):
         raise ValueError("the program computes nothing, so it has no mappings to choose from")
     name, returned = getattr(program, "__name__", "program"), _stored(traced.returned)
     source = file.Source(name, list(specs), traced.graph, returned, program._reorder, program._memory_limit)
     # To NumPy and to `range`, a symbolic extent looks like a number, so a program may have used it as one unnoticed.
-    names = dict.fromkeys(extent.name for spec in specs for extent in spec.shape if isinstance(extent, Symbol))
+    names = dict.fromkeys(symbol.name for spec in specs for symbol in spec.symbols)
     sizes = {symbol: 11 + number for number, symbol in enumerate(names)}
     example = trace(program._function, tuple(spec.with_sizes(sizes) for spec in specs), {})
     if encode_graph(example.graph) != encode_graph(traced.graph.with_sizes(sizes)):

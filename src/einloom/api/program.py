@@ -91,7 +91,7 @@ class Program:
     ) -> Family:
         """Solve for many sizes and numbers of ranks, and keep up to `max_classes` mappings that serve them all.
 
-        `specs` are dense and have symbolic extents. `sizes` and `ranks` give the least and the greatest to sample.
+        `specs` have symbolic extents or entries. `sizes` and `ranks` give the least and the greatest to sample.
         """
         return build_family(self, specs, max_classes, sizes or {}, ranks, machine, seed)
 

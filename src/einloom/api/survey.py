@@ -33,7 +33,7 @@ class Survey:
             agree_on(0, traced.signatures)
         self._every = {n: profile_of(own, sampled_positions(own.nnz, ranks)) for n, own in self._whole.items()}
         self._every |= {n: shared_profile(block, world()) for n, block in self._blocks.items()}
-        self.profiles = {n: self._every[n] for n in followed(traced, not spread) if n in known}
+        self.profiles = {n: self._every[n] for n in followed(traced, known)}
 
     def layouts(self, sizes: Table[str, int]) -> list[Layout]:
         if self._spread:

@@ -16,7 +16,7 @@ Threads = Annotated[int | None, typer.Option(min=1, help="Threads on each rank."
 
 _EXTENT = r"(?:\d+|[A-Za-z_]\w*)"
 _SHAPE = rf"\d+(?:x\d+)*|{_EXTENT}(?:,{_EXTENT})*,?"
-_SPEC = re.compile(rf"(?P<shape>{_SHAPE})(?::(?P<dtype>[a-z]+\d*))?(?::nnz=(?P<nnz>\d+))?")
+_SPEC = re.compile(rf"(?P<shape>{_SHAPE})(?::(?P<dtype>[a-z]+\d*))?(?::nnz=(?P<nnz>{_EXTENT}))?")
 
 
 def operand(text: str) -> Any:
@@ -25,7 +25,8 @@ def operand(text: str) -> Any:
         return el.read(text)
     written = re.split(r"x" if re.fullmatch(r"[\dx]+", match["shape"]) and text[0] != "x" else ",", match["shape"])
     shape = [int(extent) if extent.isdecimal() else extent for extent in written if extent]
-    return el.spec(shape, match["dtype"] or "float64", None if match["nnz"] is None else int(match["nnz"]))
+    nnz = match["nnz"]
+    return el.spec(shape, match["dtype"] or "float64", int(nnz) if nnz and nnz.isdecimal() else nnz)
 
 
 def program_and_operands(target: str, operands: list[str], sparse: bool | None = None) -> tuple[el.Program, list]:

@@ -16,7 +16,7 @@ from einloom.families.classes import Axis, MappingClass, class_of
 from einloom.families.cover import cover, losses
 from einloom.families.formulas import Model
 from einloom.families.samples import Sampler, Space
-from einloom.graph.nodes import Graph
+from einloom.graph.nodes import Graph, Input, Node
 from einloom.graph.spec import Symbol, sized
 from einloom.mapping.grids import MAX_AXES
 from einloom.mapping.mapper import Effort, best_mapping
@@ -87,11 +87,16 @@ class Builder:
         present = [default_layout(sized(spec.shape, sizes), ranks) for spec in model.operands]
         mapping = best_mapping(orders, ranks, present, model.machine, effort=EFFORT)
         assert mapping is not None
-        if (structure := mapping.graph.structure) not in self._orders:
+
+        def symbolic(node: Node, _: Node) -> Node:
+            operation = node.operation
+            if isinstance(operation, Input):
+                operation = replace(operation, nnz=model.operands[operation.position].nnz)
+            return replace(node, operation=operation, extents=tuple(symbols[extent] for extent in node.extents))
+
+        if (structure := (order := mapping.graph.rewrite(symbolic)).structure) not in self._orders:
             self._orders[structure] = len(self._orders)
-            model.add_order(
-                mapping.graph.rewrite(lambda n, _: replace(n, extents=tuple(symbols[e] for e in n.extents)))
-            )
+            model.add_order(order)
         found = class_of(mapping, self._orders[structure])
         self._axes[found.order].update(dict.fromkeys(found.axes))
         return found

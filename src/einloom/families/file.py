@@ -10,12 +10,12 @@ from einloom.families.builder import Built
 from einloom.families.classes import MappingClass
 from einloom.families.samples import Space
 from einloom.graph.nodes import Graph
-from einloom.graph.serial import decode_extents, decode_graph, encode_extents, encode_graph
-from einloom.graph.spec import Spec, checked_dtype
+from einloom.graph.serial import decode_graph, decode_spec, encode_graph, encode_spec
+from einloom.graph.spec import Spec
 from einloom.machine.atomic import write_text
 from einloom.machine.constants import Machine
 
-FORMAT, VERSION = "einloom family", 1
+FORMAT, VERSION = "einloom family", 2  # which adds sparse tensors to version 1
 MAX_BYTES = 1 << 26  # far above any real family, so that a wrong file is refused before it is parsed
 
 
@@ -30,7 +30,7 @@ class Source(NamedTuple):
     memory_limit: int | None
 
     def encoded(self) -> dict:
-        operands = [{"shape": encode_extents(spec.shape), "dtype": spec.dtype.name} for spec in self.operands]
+        operands = list(map(encode_spec, self.operands))
         return self._replace(operands=operands, graph=encode_graph(self.graph))._asdict()  # type: ignore[arg-type]
 
 
@@ -55,7 +55,7 @@ def load(path: Path) -> Contents:
         stored = json.loads(path.read_bytes())
         if not isinstance(stored, dict) or stored.get("format") != FORMAT:
             raise ValueError(f'it lacks "format": "{FORMAT}"')
-        if stored["version"] == VERSION:
+        if stored["version"] in range(1, VERSION + 1):
             if stored["sha256"] != _checksum(stored["family"]):
                 raise ValueError("its checksum does not match its contents")
             return _decoded(stored["family"])
@@ -64,7 +64,7 @@ def load(path: Path) -> Contents:
         raise ValueError(
             f"{path}: this is no family file, or a damaged one ({cause}); build the family again"
         ) from None
-    raise ValueError(f"{path}: the family has version {stored['version']!r}, but this einloom reads version {VERSION}")
+    raise ValueError(f"{path}: the family has version {stored['version']!r}, but this einloom reads up to {VERSION}")
 
 
 def _checksum(body: Any) -> str:
@@ -76,7 +76,7 @@ def _checksum(body: Any) -> str:
 
 def _decoded(body: dict) -> Contents:
     program = body["program"]
-    operands = [Spec(decode_extents(o["shape"]), checked_dtype(o["dtype"], "an operand")) for o in program["operands"]]
+    operands = list(map(decode_spec, program["operands"]))
     source = Source(**program | {"operands": operands, "graph": decode_graph(program["graph"])})
     classes = [MappingClass(each["order"], tuple(map(tuple, each["axes"]))) for each in body["classes"]]
     built = Built(list(map(decode_graph, body["orders"])), classes, *(body[name] for name in Built._fields[2:]))

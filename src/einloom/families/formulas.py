@@ -3,6 +3,7 @@
 A term is a price times a block's volume. The price depends on the grid alone, so it is kept for each number of ranks.
 The volume is a product of factors, each an extent over the ranks on some axes, rounded up. An input lies as
 `el.distribute` would place it, so its terms have one more factor: 1 if it is split on that mode, and else 0.
+A term of a sparse tensor has a further factor, its *density*, which is worked out from the sized graph.
 """
 
 import math
@@ -21,11 +22,13 @@ from einloom.mapping.grids import MASK_AXES, MAX_AXES, Grids, factorizations
 from einloom.mapping.mapping import Assignment
 from einloom.mapping.placement import default_mode
 from einloom.mapping.prices import FREE, PARTIAL, REPLICATED, Prices, kinds
-from einloom.mapping.work import work_terms
+from einloom.mapping.work import priced_bytes, work_terms
+from einloom.storage.statistics import volume
 
 MASKS = len(MASK_AXES)
 MOST_GRIDS = 96  # tried for one number of ranks, which keeps a selection near 100 µs; 4,096 ranks form 91
 CACHED_TERMS = 1 << 14  # nodes and moves, which classes mostly share
+CACHED_DENSITIES = 1 << 16  # of an order at a sample
 _UNPRICED = len(Prices._fields), (FREE,) * MASKS
 
 Block = tuple[int, ...]  # rows of factors
@@ -58,38 +61,64 @@ class Model:
 
     def __init__(self, operands: Sequence[Spec], graph: Graph, machine: Machine) -> None:
         self.operands, self.machine, self.orders = operands, machine, list[Graph]()
-        shapes = [*(spec.shape for spec in operands), *(node.extents for node in graph.nodes)]
+        shapes = [
+            *(spec.shape for spec in operands),
+            *(node.extents for node in graph.nodes),
+            *(spec.symbols for spec in operands),
+        ]
         extents = list(dict.fromkeys([1, *(extent for shape in shapes for extent in shape)]))
         self.symbols = [extent.name for extent in extents if isinstance(extent, Symbol)]
         self.fixed = [extent for extent in extents if not isinstance(extent, Symbol)]
         self.numbers = {extent: number for number, extent in enumerate([*self.fixed, *map(Symbol, self.symbols)])}
         self._conditions = list(accumulate((len(spec.shape) for spec in operands), initial=MASKS * len(extents)))
         self.modes = [[self.numbers[extent] for extent in spec.shape] for spec in operands]
-        self._work: dict[Node, list[tuple[float, Indices]]] = {}
+        self._work: dict[Node, list[tuple[float, Indices, Block]]] = {}
+        self._bytes: dict[Node, tuple[float, Block]] = {}  # of a position in each tensor, on the wire
+        self._rows, self._densities = self._conditions[-1], lru_cache(CACHED_DENSITIES)(self._new_densities)
         self._work_terms = lru_cache(CACHED_TERMS)(self._new_work_terms)
         self._move_terms = lru_cache(CACHED_TERMS)(self._new_move_terms)
 
     def add_order(self, graph: Graph) -> None:
         example = graph.with_sizes(dict.fromkeys(self.symbols, 2))
         for node, sized in zip(graph.nodes, example.nodes):
-            terms = work_terms(sized, example, self.machine)
-            self._work[node] = [(s / math.prod(sized.extents[i] for i in own), own) for s, own, _ in terms if s]
+            terms, self._work[node] = work_terms(sized, example, self.machine), []
+            for seconds, own, follows in terms:
+                if follows:
+                    self._work[node].append((1.0, own, self._new_row()))
+                elif seconds:
+                    self._work[node].append((seconds / math.prod(sized.extents[i] for i in own), own, ()))
+            self._bytes[node] = (1.0, self._new_row()) if node.sparse else (node.dtype.itemsize, ())
         self.orders.append(graph)
+
+    def _new_row(self) -> Block:
+        self._rows += 1
+        return (self._rows - 1,)
+
+    def _new_densities(self, order: int, sizes: tuple[int, ...]) -> list[float]:
+        """In the order of their rows."""
+        graph, found = self.orders[order].with_sizes(dict(zip(self.symbols, sizes))), list[float]()
+        for node in graph.nodes:
+            terms = work_terms(node, graph, self.machine)
+            found += [term.seconds / volume(term.indices, node.extents) for term in terms if term.follows]
+            found += [priced_bytes(node.spec) / volume(node.output, node.extents)] if node.sparse else []
+        return found
 
     def factors(self, extents: np.ndarray, members: np.ndarray, conditions: np.ndarray) -> np.ndarray:
         """A row for each factor. Past their first axis the arguments broadcast; `extents` follows `numbers`."""
         blocks = np.ceil(extents[:, None] / members)
-        rows = np.empty((self._conditions[-1], *blocks.shape[2:]))
+        rows = np.empty((self._rows, *blocks.shape[2:]))
         rows[: self._conditions[0]] = blocks.reshape(-1, *blocks.shape[2:])
         rows[self._conditions[0] :] = conditions
         return rows
 
-    def conditions(self, extents: Sequence[int], ranks: int) -> list[bool]:
-        """For each mode of each input, whether it is the one that is split."""
-        flags = [False] * (self._conditions[-1] - self._conditions[0])
+    def conditions(self, extents: Sequence[int], ranks: int) -> list[float]:
+        """For each mode of each input, whether it is the one that is split; and then the densities."""
+        flags = [0.0] * (self._conditions[-1] - self._conditions[0])
         for start, modes in zip(self._conditions, self.modes):
             if modes:
-                flags[start - self._conditions[0] + default_mode([extents[number] for number in modes], ranks)] = True
+                flags[start - self._conditions[0] + default_mode([extents[number] for number in modes], ranks)] = 1.0
+        for order in range(len(self.orders)) if self._rows > self._conditions[-1] else ():
+            flags += self._densities(order, tuple(extents[len(self.fixed) :]))
         return flags
 
     def _block(self, extents: Sequence[int], indices: Indices, assignment: Assignment) -> Block:
@@ -110,7 +139,7 @@ class Model:
             earlier[tensor] = *earlier.get(tensor, ()), target
 
     def _new_work_terms(self, node: Node, assignment: Assignment) -> list[Term]:
-        return [Term(scale, self._block(node.extents, own, assignment)) for scale, own in self._work[node]]
+        return [Term(scale, self._block(node.extents, own, assignment) + row) for scale, own, row in self._work[node]]
 
     def _new_move_terms(
         self, tensor: Node, made: Assignment, target: Assignment, earlier: Sequence[Assignment]
@@ -127,7 +156,7 @@ class Model:
             if any(kind):
                 for field, side in enumerate((target, source)):
                     block = self._block(tensor.shape, tensor.output, side) + condition
-                    terms.append(Term(tensor.dtype.itemsize, block, (field, kind)))
+                    terms.append(Term(self._bytes[tensor][0], block + self._bytes[tensor][1], (field, kind)))
                 terms.append(Term(1, condition, (2, kind)))
         return terms
 

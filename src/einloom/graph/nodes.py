@@ -14,7 +14,7 @@ from typing import ClassVar, TypeVar
 
 import numpy as np
 
-from einloom.graph.spec import Spec, is_symbolic, sized
+from einloom.graph.spec import Spec, Symbol, is_symbolic, sized, sized_entries
 from einloom.storage.blocks import Blocks, Term, product_structure, union
 from einloom.storage.statistics import Support, volume
 from einloom.storage.stored import Stored
@@ -113,8 +113,14 @@ class Node:
     sparse: bool
 
     def __post_init__(self) -> None:
-        if self.sparse and not is_symbolic(self.extents) and all("spec" in vars(o) for o in self.operands if o.sparse):
+        if self.sparse and not self.is_symbolic and all("spec" in vars(o) for o in self.operands if o.sparse):
             _ = self.spec  # now, while the operands' are known: later it would recurse as deep as the program is long
+
+    @property
+    def is_symbolic(self) -> bool:
+        return is_symbolic(self.extents) or (
+            isinstance(self.operation, Input) and isinstance(self.operation.nnz, Symbol)
+        )
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -288,4 +294,10 @@ class Graph:
         return Graph(tuple(new[output] for output in self.outputs))
 
     def with_sizes(self, sizes: Mapping[str, int]) -> "Graph":
-        return self.rewrite(lambda n, _: replace(n, extents=sized(n.extents, sizes)) if is_symbolic(n.extents) else n)
+        def rule(node: Node, _: Node) -> Node:
+            extents, operation = sized(node.extents, sizes), node.operation
+            if isinstance(operation, Input):
+                operation = replace(operation, nnz=sized_entries(operation.nnz, extents, sizes))
+            return replace(node, operation=operation, extents=extents) if node.is_symbolic else node
+
+        return self.rewrite(rule)

@@ -8,7 +8,7 @@ import numpy as np
 from einloom.graph import indexing, linalg
 from einloom.graph.contraction import Empty
 from einloom.graph.nodes import Constant, Contract, Graph, Input, Map, Node
-from einloom.graph.spec import Symbol, checked_dtype, checked_extent
+from einloom.graph.spec import Spec, Symbol, checked_dtype, checked_extent
 from einloom.graph.verify import verify
 
 _OPERATIONS = {
@@ -32,6 +32,16 @@ def decode_extents(extents: list[int | str]) -> tuple[int, ...]:
     return tuple(Symbol(extent) if isinstance(extent, str) else checked_extent(extent) for extent in extents)
 
 
+def encode_spec(spec: Spec) -> dict:
+    entries = {} if spec.nnz is None else {"nnz": encode_extents((spec.nnz,))[0]}
+    return {"shape": encode_extents(spec.shape), "dtype": spec.dtype.name, **entries}
+
+
+def decode_spec(stored: dict) -> Spec:
+    nnz = decode_extents([stored["nnz"]])[0] if "nnz" in stored else None
+    return Spec(decode_extents(stored["shape"]), checked_dtype(stored["dtype"], "an operand"), nnz)
+
+
 def encode_graph(graph: Graph) -> dict:
     numbers = {node: number for number, node in enumerate(graph.nodes)}
     nodes = [
@@ -47,6 +57,7 @@ def encode_graph(graph: Graph) -> dict:
             "extents": encode_extents(node.extents),
             "ndim": node.ndim,
             "dtype": node.dtype.name,
+            **({"sparse": True} if node.sparse else {}),
         }
         for node in graph.nodes
     ]
@@ -54,19 +65,22 @@ def encode_graph(graph: Graph) -> dict:
 
 
 def decode_graph(stored: dict) -> Graph:
-    """Of dense tensors."""
     nodes: list[Node] = []
     for item in stored["nodes"]:
         operation = _OPERATIONS[item["operation"]](**{name: _decoded(value) for name, value in item["fields"].items()})
         operands, dtype = tuple(nodes[number] for number in item["operands"]), checked_dtype(item["dtype"], "a node")
         extents = decode_extents(item["extents"])
-        nodes.append(Node(operation, operands, _decoded(item["inputs"]), extents, item["ndim"], dtype, False))
+        nodes.append(
+            Node(operation, operands, _decoded(item["inputs"]), extents, item["ndim"], dtype, "sparse" in item)
+        )
     return verify(Graph(tuple(nodes[number] for number in stored["outputs"])))
 
 
 def _encoded(value: Any) -> Any:
     if isinstance(value, tuple):
         return list(map(_encoded, value))
+    if isinstance(value, Symbol):
+        return {"symbol": value.name}
     if isinstance(value, np.dtype):
         return {"dtype": value.name}
     if isinstance(value, bytes):
@@ -86,5 +100,10 @@ def _decoded(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     ((kind, content),) = value.items()
-    readers: dict[str, Any] = {"dtype": np.dtype, "bytes": bytes.fromhex, "function": _FUNCTIONS.__getitem__}
+    readers: dict[str, Any] = {
+        "dtype": np.dtype,
+        "bytes": bytes.fromhex,
+        "symbol": Symbol,
+        "function": _FUNCTIONS.__getitem__,
+    }
     return range(*content) if kind == "range" else readers[kind](content)

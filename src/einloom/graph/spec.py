@@ -63,6 +63,10 @@ def sized(extents: Iterable[int], sizes: Mapping[str, int]) -> tuple[int, ...]:
         ) from None
 
 
+def sized_entries(nnz: int | None, shape: tuple[int, ...], sizes: Mapping[str, int]) -> int | None:
+    return bucket(min(*sized([nnz], sizes), math.prod(shape))) if isinstance(nnz, Symbol) else nnz
+
+
 def checked_extent(extent: int) -> int:
     if not 0 <= operator.index(extent) < 2**63:
         raise ValueError(f"an extent must be from 0 to 2**63 - 1, not {extent}")
@@ -103,26 +107,34 @@ class Spec:
         return self.nnz * (self.dtype.itemsize + width) + 2 * width * fibres
 
     def with_sizes(self, sizes: Mapping[str, int]) -> "Spec":
-        return replace(self, shape=sized(self.shape, sizes))
+        shape = sized(self.shape, sizes)
+        return replace(self, shape=shape, nnz=sized_entries(self.nnz, shape, sizes))
+
+    @property
+    def symbols(self) -> list[Symbol]:
+        return [size for size in (*self.shape, self.nnz) if isinstance(size, Symbol)]
 
     def __str__(self) -> str:
         text = f"{self.dtype}[{', '.join(map(repr, self.shape))}]"
         if self.blocks is not None:
             return f"block-sparse {text} {self.nnz:,} entries in {len(self.blocks):,} blocks"
-        return text if self.nnz is None else f"sparse {text} ~{self.nnz:,} entries"
+        count = repr(self.nnz) if self.nnz is None or isinstance(self.nnz, Symbol) else f"~{self.nnz:,}"
+        return text if self.nnz is None else f"sparse {text} {count} entries"
 
 
-def spec(shape: Iterable[int | str] | int, dtype: DTypeLike = np.float64, nnz: int | None = None) -> Spec:
-    """Stand in for an operand when planning. `nnz` makes it sparse, and a string names a symbolic extent.
+def spec(shape: Iterable[int | str] | int, dtype: DTypeLike = np.float64, nnz: int | str | None = None) -> Spec:
+    """Stand in for an operand when planning. `nnz` makes it sparse, and a string names a symbolic size.
 
     >>> print(spec((1000, "k"), "float32"))
     float32[1000, k]
     """
     listed = shape if isinstance(shape, Iterable) else (shape,)
     extents = tuple(Symbol(extent) if isinstance(extent, str) else checked_extent(extent) for extent in listed)
-    if nnz is not None:
-        if not extents:
-            raise ValueError("a sparse tensor needs at least one mode")
+    if nnz is not None and not extents:
+        raise ValueError("a sparse tensor needs at least one mode")
+    if isinstance(nnz, str):
+        nnz = Symbol(nnz)
+    elif nnz is not None:
         if operator.index(nnz) < 0 or (not is_symbolic(extents) and nnz > math.prod(extents)):
             raise ValueError(f"nnz={nnz} does not fit in the shape {extents}")
         nnz = bucket(int(nnz))

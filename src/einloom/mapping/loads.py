@@ -12,11 +12,12 @@ from einloom.graph.spec import Spec
 from einloom.machine.constants import Machine
 from einloom.mapping.grids import Grids
 from einloom.mapping.occupancy import Occupancy, Rows, matches, totals
-from einloom.mapping.placement import Boxes, Layout, Split, Touch, part_at
+from einloom.mapping.placement import Boxes, Layout, Split, Touch, replicated
 from einloom.mapping.prices import COPY_PASSES, MOVE_SECONDS, SUM_PASSES
 from einloom.mapping.routes import Route, hops, route
 from einloom.mapping.sites import Origin, Sites
 from einloom.mapping.work import SORT_BYTES, Term, entry_bytes, work_terms
+from einloom.storage.keys import run_starts
 from einloom.storage.profile import Profile
 
 
@@ -67,14 +68,15 @@ class Loads:
         return np.bincount(ranks, pairs[found], self.ranks)
 
     def share(self, node: Node, layout: Layout, indices: Indices, follows: Node | None) -> np.ndarray:
-        """Each rank's, of work over some indices of a node. That `follows` the entries of the node or of an operand."""
+        """Each rank's, of work over some indices of a node. That `follows` the entries of the node or of an operand.
+
+        The shares of a product of patterns add up to its true work over the estimate.
+        """
         shares, site = self._shares(node.extents, layout), self.sites.get(node)
         origin = follows and (site and site.anchor if follows is node else self.sites.seen(follows, indices))
         if site and site.partner and follows is node:
-            covered, pairs = {*site.anchor.indices, *site.partner.indices}, self._products(node, layout.plain())
-            own = (
-                pairs * math.prod(n for n, p in zip(*layout[:2]) if p not in map(Split, covered)) / max(pairs.sum(), 1)
-            )
+            covered = {*site.anchor.indices, *site.partner.indices}
+            own = self._products(node, layout.plain()) / max(node.support.tuples, 1)
         elif origin:
             covered, own = set(origin.indices), self._of_pattern(origin, layout)
         else:
@@ -86,10 +88,12 @@ class Loads:
         return sum((t.seconds * self.share(node, layout, t.indices, t.follows) for t in terms), np.zeros(self.ranks))
 
     def flops(self, node: Node, layout: Layout) -> np.ndarray:
-        site, share = self.sites.get(node), self.share(node, layout, tuple(range(len(node.extents))), node)
-        if site and site.partner and len(node.operands) == 2:
-            return 2 * self._products(node, layout.plain())
-        return share * node.flops
+        return node.flops * self.share(node, layout, tuple(range(len(node.extents))), node)
+
+    def underestimate(self, node: Node) -> float:
+        """The true work of a product of patterns, over what their sizes suggest. It is 1 for any other node."""
+        is_product = node in self.sites and self.sites[node].partner
+        return float(self.share(node, replicated(self.ranks), (), node)[0]) if is_product else 1.0
 
     def entries(self, tensor: Node, layout: Layout) -> np.ndarray:
         """In each rank's block."""
@@ -150,16 +154,25 @@ class Loads:
         """Between the ranks that touch rows of a dense tensor, and those that own them."""
         ((mode, touch),) = source.touched or target.touched
         owner, near, far = (target, way.held, way.wanted) if source.touched else (source, way.wanted, way.held)
-        blocks, rows, weights = self.patterns[touch.position].rows(touch.layout, touch.mode)
-        keys, counts = totals(blocks * self.ranks + part_at(owner.cuts_of(mode, spec.shape[mode]), rows), weights)
-        pair, users = matches(keys // self.ranks, touch.layout.block_numbers())
-        parts, groups = owner.position([own == Split(mode) for own in owner.placements]), way.groups * self.ranks
-        found, owners = matches(groups[users] + keys[pair] % self.ranks, groups + parts)
-        users, others = users[found], [m for m in range(len(spec.shape)) if m != mode]
-        widths = _picked(near, users, others).within(*_picked(far, owners, others)).volumes
-        ends = (users, owners) if source.touched else (owners, users)
-        traffic = _pairs_traffic(*ends, counts[pair[found]] * widths, self.ranks)
-        return traffic._replace(copied=SUM_PASSES * traffic.copied + far.volumes) if source.touched else traffic
+        ranks, others = self.ranks, [other for other in range(len(spec.shape)) if other != mode]
+        keys, counts = self.patterns[touch.position].by_owner(touch, owner.cuts_of(mode, spec.shape[mode]))
+        blocks, parts = touch.layout.block_numbers(), owner.position([own == Split(mode) for own in owner.placements])
+        near, far = (Boxes(*(side[:, others] for side in boxes)) for boxes in (near, far))
+        selves, found = matches(blocks * ranks + parts, keys)
+        staying = np.bincount(selves, counts[found], ranks) * near.within(*far).volumes
+        used, owned = (
+            np.bincount(own, counts, ranks)[at] * boxes.volumes
+            for own, at, boxes in ((keys // ranks, blocks, near), (keys % ranks, parts, far))
+        )
+        ratio = max(near.volumes.max(), 1) / max(far.volumes.max(), 1)  # a row may go in several pieces
+        messages = np.maximum(
+            np.bincount(keys // ranks, minlength=ranks)[blocks] * max(ratio, 1),
+            np.bincount(keys % ranks, minlength=ranks)[parts] / min(ratio, 1),
+        )
+        held, wanted = (used, owned) if source.touched else (owned, used)
+        sent, received = _crossing(held, wanted, staying)
+        copied = SUM_PASSES * wanted + way.wanted.volumes if source.touched else COPY_PASSES * (sent + staying)
+        return Traffic(sent, received, copied, (messages - (staying > 0)) * (sent + received > 0))
 
     def _slices_traffic(
         self, origin: Origin, way: Route, source: Layout, target: Layout, mode: int, touch: Touch
@@ -174,30 +187,25 @@ class Loads:
         found, owners = matches(
             way.groups[users] * ranks + pairs[pair] % ranks, way.groups * ranks + old.block_numbers()
         )
-        traffic = _pairs_traffic(owners, users[found], counts[pair[found]], ranks)
-        return traffic._replace(copied=np.bincount(users[found], counts[pair[found]], ranks))
+        users, entries = users[found], counts[pair[found]]
+        crossing = entries * (owners != users)
+        sent, received = (np.bincount(side, crossing, ranks) for side in (owners, users))
+        return Traffic(sent, received, np.bincount(users, entries, ranks), np.bincount(users, crossing > 0, ranks))
 
 
-def _picked(boxes: Boxes, ranks: np.ndarray, modes: list[int]) -> Boxes:
-    return Boxes(*(side[:, modes][ranks] for side in boxes))
-
-
-def _pairs_traffic(senders: np.ndarray, receivers: np.ndarray, entries: np.ndarray, ranks: int) -> Traffic:
-    crossing = entries * (senders != receivers)
-    sent, received = (np.bincount(side, crossing, ranks) for side in (senders, receivers))
-    messages = np.maximum(*(np.bincount(side, crossing > 0, ranks) for side in (senders, receivers)))
-    return Traffic(sent, received, COPY_PASSES * np.bincount(senders, entries, ranks), messages)
+def _crossing(held: np.ndarray, wanted: np.ndarray, staying: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """What each rank sends and receives. The replicas of a block are taken to share its sending evenly."""
+    sent = np.maximum(held * (wanted.sum() / (held.sum() or 1)) - staying, 0)
+    return sent * ((wanted - staying).sum() / (sent.sum() or 1)), wanted - staying
 
 
 def _boxes_traffic(way: Route, held: np.ndarray, wanted: np.ndarray, staying: np.ndarray, sparse: bool) -> Traffic:
-    received = way.terms * wanted - staying
-    copies = way.terms * wanted.sum() / max(held.sum(), 1e-300)
-    sent, copied = np.maximum(copies * held - staying, 0), wanted * (way.terms if sparse else COPY_PASSES)
-    sent *= received.sum() / (sent.sum() or 1)  # replicas of a block are taken to share its sending evenly
-    copied += (not sparse) * SUM_PASSES * (way.terms - 1) * wanted
+    sent, received = _crossing(held, way.terms * wanted, staying)
+    copied = wanted * (way.terms if sparse else COPY_PASSES + SUM_PASSES * (way.terms - 1))
     pieces = np.ones(len(held))  # that a box arrives in
     for start, stop, old in zip(way.wanted.start.T, way.wanted.stop.T, way.held.start.T):
-        cuts = np.unique(old)
+        cuts = np.sort(old)
+        cuts = cuts[run_starts(cuts)]
         pieces *= np.maximum(np.searchsorted(cuts, stop) - np.searchsorted(cuts, start, "right") + 1, 0)
     messages, rounds = np.where(received > 0, way.terms * pieces - (staying > 0), 0), int(received.any())
     if way.gatherers is not None and not sparse:  # by a collective

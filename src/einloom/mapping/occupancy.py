@@ -8,6 +8,7 @@ import numpy as np
 
 from einloom.mapping.placement import Cuts, Layout, Split, Touch, part_at
 from einloom.storage.blocks import spread
+from einloom.storage.keys import run_starts
 from einloom.storage.profile import Profile
 
 BIN_ENTRIES = 8  # of a sample, which stand for the rows near them
@@ -26,6 +27,7 @@ class Occupancy:
         self.profile, self.shape = profile, profile.shape
         self.distinct: Callable[[int], Any] = cache(lambda mode: np.unique(profile.columns[mode], return_inverse=True))
         self.entries, self.rows, self.touched = cache(self._entries), cache(self._rows), cache(self._touched)
+        self.by_owner = cache(self._by_owner)
 
     def parts(self, mode: int, cuts: Cuts) -> np.ndarray:
         """Of each entry."""
@@ -48,7 +50,8 @@ class Occupancy:
         """From a sample, the entries of a slice are taken to fall into the blocks of its layer independently."""
         blocks, (coordinates, which), profile = self.blocks(layout), self.distinct(mode), self.profile
         if profile.is_whole:
-            blocks, which = np.divmod(np.unique(blocks * len(coordinates) + which), max(len(coordinates), 1))
+            pairs = np.sort(blocks * len(coordinates) + which)
+            blocks, which = np.divmod(pairs[run_starts(pairs)], max(len(coordinates), 1))
             return Rows(blocks, coordinates[which], np.ones(len(blocks)))
         layers = self.parts(mode, layout.cuts_of(mode, self.shape[mode]))
         share = np.bincount(blocks)[blocks] / np.bincount(layers)[layers]
@@ -60,6 +63,11 @@ class Occupancy:
         layout, (blocks, _, weights) = touch.layout, self.rows(touch.layout, touch.mode)
         cuts, found = layout.boxes(self.shape), np.bincount(blocks, weights, layout.ranks)[layout.block_numbers()]
         return np.minimum(found, (cuts.stop - cuts.start)[:, touch.mode])
+
+    def _by_owner(self, touch: Touch, cuts: Cuts) -> tuple[np.ndarray, np.ndarray]:
+        """The rows that each block touches in each part: a key for each such pair, and their number."""
+        blocks, rows, weights = self.rows(touch.layout, touch.mode)
+        return totals(blocks * touch.layout.ranks + part_at(cuts, rows), weights)
 
     def meetings(self, rows: Rows, mode: int, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The entries in the slices `rows`, for each pair of a block there and one of the entries' `numbers`."""
@@ -82,7 +90,7 @@ class Occupancy:
 
 def totals(keys: np.ndarray, weights: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
     """The distinct keys, and the sum of the weights of each."""
-    if keys.max(initial=0) < 4 * len(keys):
+    if keys.max(initial=0) < 16 * len(keys):
         sums = np.bincount(keys, weights)
         return np.flatnonzero(sums), sums[sums > 0]
     distinct, which = np.unique(keys, return_inverse=True)

@@ -66,7 +66,8 @@ class Refinement:
         self.fixed = {node: layout for node, position in inputs.items() if (layout := first.present[position])}
         self.free = {node: position for node, position in inputs.items() if node not in self.fixed}
         results = {node.spec for node in self.graph.outputs if not node.sparse}
-        self.fed_back = {node for node in self.free if node.spec in results}  # it seems, as an iteration's state is
+        rows = {operand for node in loads.sites for operand in node.operands}
+        self.fed_back = {n for n in rows if n in self.free and n.spec in results}  # as an iteration's state is
         self.schemes = [Schemes(loads, node, at) for node, at in inputs.items() if at in loads.patterns]
 
     def best(self, keeps_grids: bool = False) -> CutMapping:
@@ -102,7 +103,7 @@ class Refinement:
     def _offer(self, node: Node, *layouts: Layout) -> None:
         own, allowed = self.options[node], {Replicated(), *map(Split, splittable(node))}
         for layout in layouts:
-            is_copied = layout.parts(Replicated()) > 1 and node in self.fed_back and node.size > layout.ranks
+            is_copied = layout.parts(Replicated()) > 1 and node in self.fed_back
             if allowed.issuperset(layout.placements) and len(own) < MOST_OPTIONS and not is_copied:
                 own[layout.simplified()] = None
 

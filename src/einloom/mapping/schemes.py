@@ -69,8 +69,9 @@ class Schemes:
         terms = [term for term in work_terms(node, self.loads.graph, self.loads.machine) if term.follows]
         if partner:
             own += self._sizes(anchor, partner, joint)
-        self.weights += sum(term.seconds for term in terms) * own / max(own.sum(), 1)
-        self.narrowing += sum(term.seconds for term in terms if self._width(node) in term.indices)
+        scale = self.loads.underestimate(node)
+        self.weights += scale * sum(term.seconds for term in terms) * own / max(own.sum(), 1)
+        self.narrowing += scale * sum(term.seconds for term in terms if self._width(node) in term.indices)
         for tensor, indices in (*node.terms, (node, node.output)):
             if self.loads.sites.seen(tensor, indices) != anchor:
                 nbytes = tensor.spec.entries * (entry_bytes(tensor.spec) + SORT_BYTES * tensor.sparse)

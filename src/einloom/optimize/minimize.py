@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from einloom.graph.linalg import Inverse
 from einloom.graph.linear import Sums, factor_of, is_contraction, is_whole
 from einloom.graph.nodes import Contract, Graph, Indices, Map, Node, constant, depth_first, make_node
 from einloom.optimize.algebra import Algebra, Atom, Factor, Monomial, Placings, Total, Value, add_term
@@ -65,7 +66,9 @@ def minimized(graph: Graph) -> Graph | None:
 
 
 def _is_monomial(node: Node) -> bool:
-    """Element-wise products are left to fusion."""
+    """Element-wise products are left to fusion. Moving an inverse within a product could square its rounding error."""
+    if any(isinstance(operand.operation, Inverse) for operand in node.operands):
+        return False
     if not is_contraction(node) or len(node.operands) > EXACT_UP_TO:
         return False
     alike = all(operand.dtype == node.dtype for operand in node.operands if not factor_of(operand))

@@ -122,7 +122,9 @@ class Plan:
 
     @cached_property
     def flops(self) -> int:
-        return _flops(self._first if self.ranks == 1 else self.mapping.graph)
+        loads = self.mapping.loads
+        missed = sum(node.flops * (loads.underestimate(node) - 1) for node in loads.sites) if loads else 0
+        return _flops(self._first if self.ranks == 1 else self.mapping.graph) + round(missed)
 
     @cached_property
     def written_flops(self) -> int:

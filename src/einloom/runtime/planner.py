@@ -24,6 +24,7 @@ from einloom.storage.profile import Profile
 CAP_STEP = 0.75  # from one mapping's largest block to the cap on the next one's; each step is a search
 # For those searches, which are many and prove nothing.
 LEAN = Effort(order_nodes=200, state_nodes=10_000, most_grids=32)
+FIRST = Effort(order_nodes=60, state_nodes=3000, most_grids=8)  # for a mapping that patterns will then change
 
 
 def make_plan(
@@ -68,9 +69,10 @@ def _mappings(
 ) -> Iterator[Mapping]:
     """The fastest, then the fastest with ever smaller blocks, then sliced ones. The limit has no say in these."""
     ranks, machine = setting.ranks, setting.machine
-    graphs = candidates(graph, setting.reorder, 1 if ranks == 1 else Effort().orders(graph))
+    effort = FIRST if profiles else Effort()
+    graphs = candidates(graph, setting.reorder, 1 if ranks == 1 else effort.orders(graph))
     orders, cap = next(graphs), math.inf
-    mapping = best_mapping(orders, ranks, present, machine)
+    mapping = best_mapping(orders, ranks, present, machine, effort=effort)
     assert mapping is not None
     if may_refine(mapping.graph, lying, ranks):
         yield Refinement(mapping, Loads(mapping.graph, ranks, machine, profiles), lying).best()
