@@ -18,10 +18,10 @@ from einloom.apps.cp import sweep
 from einloom.apps.least_squares import Constants
 from einloom.mapping.counts import Counts, counted
 from einloom.mapping.cuts import balanced
-from einloom.mapping.grids import prime_factors
 from einloom.mapping.mapping import Mapping
 from einloom.mapping.placement import Layout, Replicated, Split, Touch, replicated
 from einloom.mapping.refine import Refinement
+from einloom.mapping.schemes import by_lengths
 from einloom.storage.profile import profile_of
 
 COUNTS, CP_RANKS = (64, 384, 1536), (32,)
@@ -29,15 +29,11 @@ PRODUCT_RANKS, MOST_EXCESS = 64, 1.15
 
 
 def medium_grained(tensor: el.SparseTensor, ranks: int) -> Layout:
-    """Each prime factor of the ranks, from the largest, goes to the mode whose layers are longest."""
-    grid = np.ones(tensor.ndim, int)
-    for factor in reversed(prime_factors(ranks)):
-        grid[np.argmax(tensor.shape / grid)] *= factor
-    cuts = {}
-    for mode, parts in enumerate(grid.tolist()):
+    grid, cuts = by_lengths(tensor.shape, ranks), {}
+    for mode, parts in enumerate(grid):
         sizes = np.bincount(tensor.coords[mode])
         cuts[mode] = balanced(np.flatnonzero(sizes), sizes[sizes > 0], tensor.shape[mode], parts, 0.0)
-    return Layout(tuple(grid.tolist()), tuple(map(Split, range(tensor.ndim)))).with_cuts(cuts).simplified()
+    return Layout(grid, tuple(map(Split, range(tensor.ndim)))).with_cuts(cuts).simplified()
 
 
 def baseline(mapping: Mapping, scheme: Layout, shape: tuple[int, ...]) -> Mapping:
@@ -53,14 +49,14 @@ def baseline(mapping: Mapping, scheme: Layout, shape: tuple[int, ...]) -> Mappin
             layouts, modes[node] = [scheme._replace(touched=tuple(shared)).lifted(indices)], indices.index(0)
         elif node in modes or rows:
             mode, index = rows[0] if rows else (modes[node], 0)
-            owners = scheme.projected([mode])._replace(touched=()).owners([shape[mode]])
-            layouts = [owners.lifted([index])]
+            owners = scheme.projected((mode,)).owners((shape[mode],))
+            layouts = [owners.lifted((index,))]
             modes |= {node: mode} if index == 0 and node.ndim else {}
         else:
             layouts = [scheme if node.sparse else replicated(ranks)]
         refinement.options[node] = dict.fromkeys(layout.simplified() for layout in layouts)
     assert all(Replicated() not in own.placements for node in modes for own in refinement.options[node])
-    return refinement.solved()
+    return refinement.solved()[0]
 
 
 def _raw(name: str, counts: Counts) -> dict[str, float]:

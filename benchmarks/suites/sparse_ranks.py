@@ -32,7 +32,8 @@ ENTRIES_OVER_FACTORS = 4  # in bytes, for the target on memory
 
 def _efficiency(label: str, kind: str, seconds: dict[str, float], wrong: bool) -> Iterator[Reading]:
     """The target is the lower of 80% and nearly the limit."""
-    value, limit = 100 * seconds["alone"] / (RANKS * seconds[SUBJECT]), 100 * seconds["alone"] / seconds["both"]
+    one = min(seconds["alone"], seconds["both"])
+    value, limit = 100 * one / (RANKS * seconds[SUBJECT]), 100 * one / seconds["both"]
     parts = {"ms": 1e3 * seconds[SUBJECT], "limit": limit}
     floor = min(LEAST_EFFICIENCY, 0.85 * limit)
     yield Reading(label, value, inf, "%", (SUBJECT,) * wrong, parts, floor, f"efficiency of {kind}")

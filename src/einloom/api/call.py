@@ -14,23 +14,27 @@ from einloom.backends.cpu.runner import KernelRunner
 from einloom.distributed.mpi import world
 from einloom.distributed.patterns import Block, recalled, shared_profile, touches_of
 from einloom.mapping.cuts import LEAST_ENTRIES
-from einloom.mapping.localize import compacted_inputs
 from einloom.mapping.mapping import Mapping
 from einloom.mapping.placement import replicated
+from einloom.mapping.renumbering import Derived
 from einloom.mapping.sites import followed_inputs
 from einloom.runtime.executor import Executor
 from einloom.runtime.plan import Plan
 from einloom.runtime.touring import TouringExecutor
-from einloom.storage.compaction import compacted
 from einloom.storage.profile import Profile
 
 
 class Call:
     def __init__(self, traced: Trace, plan: Plan) -> None:
         self.captured, self._returned, self._signatures = traced.captured, traced.returned, traced.signatures
-        self._transport, self._compacted = world() if traced.distributed else None, compacted_inputs(plan.mapping)
+        self._transport = world() if traced.distributed else None
         steps = plan.schedule(self._transport.rank if self._transport else 0)
         self._execute = (partial(TouringExecutor, plan) if steps.sweeps else Executor)(steps, self._transport)
+        self._derived = sorted(
+            (op.position, op.source, op.derive)
+            for op in (s.node.operation for s in steps.steps)
+            if isinstance(op, Derived)
+        )
         outputs = zip(plan.mapping.graph.outputs, plan.mapping.outputs)
         self._wrappers = [wrapper(node, layout, traced) for node, layout in outputs]
         self._is_flat = type(self._returned) in (list, tuple) and all(type(item) is Slot for item in self._returned)
@@ -58,7 +62,7 @@ class Call:
         else:
             agree_on(self._token, self._signatures)
             tensors = transport.together(
-                lambda: self._execute([*data, *(compacted(data[n], m) for n, m in self._compacted)])
+                lambda: self._execute([*data, *(derive(data[n]) for _, n, derive in self._derived)])
             )
         if type(self._returned) is Slot:
             return self._wrappers[0](tensors[0])
@@ -88,7 +92,7 @@ class PatternCall(Call):
             profiles = {position: shared_profile(block, transport) for position, block in blocks.items()}
             plan = transport.together(lambda: self._plan(profiles))
             agree_on(call_token(self._signatures, plan.mapping), self._signatures)
-            plan.touches = touches_of(plan.mapping, blocks, transport)
+            plan.touches = touches_of(plan.mapping, blocks, transport, plan.setting.strict)
             return transport.together(lambda: Call(self._traced, plan))
 
         agree_on(self._token, self._signatures)

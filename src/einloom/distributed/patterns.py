@@ -75,8 +75,11 @@ def whole_pattern(block: Block, transport: Transport) -> Pattern:
     return moved_pattern(block, replicated(transport.ranks), transport, 0)
 
 
-def touches_of(mapping: GridMapping, blocks: Mapping[int, Block], transport: Transport) -> Touches:
-    found, patterns = Touches({}, {}), dict[tuple[int, Layout], Pattern]()
+def touches_of(mapping: GridMapping, blocks: Mapping[int, Block], transport: Transport, lean: bool) -> Touches:
+    found, patterns = (
+        Touches({}, {}, {} if lean else {position: block[0] for position, block in blocks.items()}),
+        dict[tuple[int, Layout], Pattern](),
+    )
     layouts = (mapping.running(node) for node in mapping.graph.nodes if node.operands)
     for touch in dict.fromkeys(touch for layout in layouts for _, touch in layout.touched):
         if (key := (touch.position, touch.layout)) not in patterns:

@@ -22,12 +22,13 @@ def mover(
     transport: Transport,
     keep_staging: bool = True,
     own: Blocks | None = None,
+    one_pattern: bool = False,
 ) -> Callable[..., Tensor]:
     """From this rank's block to the one that it wants, in memory of its own. Further arguments are not read."""
     if isinstance(way, Deal):
         return DealtMove(way, transport, own)
     if whole.sparse:
-        return SparseMove(whole, way, transport)
+        return SparseMove(whole, way, transport, one_pattern)
     if isinstance(way, RowRoute):
         return RowMove(whole, way, transport)
     me = transport.rank

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from einloom.graph.spec import Spec
 from einloom.mapping.placement import Box
 from einloom.mapping.routes import Route, RowRoute
 from einloom.storage.levels import index_type
+from einloom.storage.pattern import Pattern
 from einloom.storage.sorting import take, transpose
 from einloom.storage.stored import Stored, from_coordinates
 
@@ -18,46 +20,73 @@ Column = Callable[[int], np.ndarray]  # the entries' coordinates in a mode, with
 Chosen = np.ndarray | slice  # entries
 
 
+class Known(NamedTuple):
+    """What a move of one pattern comes to."""
+
+    chosen: dict[int, Chosen]
+    ends: list[int]  # of each rank's entries among those that arrive
+    pattern: Pattern
+    order: np.ndarray | None  # of those entries in the pattern, unless they arrive in it
+
+
 class SparseMove:
-    def __init__(self, whole: Spec, route: Route | RowRoute, transport: Transport) -> None:
+    def __init__(self, whole: Spec, route: Route | RowRoute, transport: Transport, one_pattern: bool = False) -> None:
+        """If all its tensors have `one_pattern`, that moves once and is not counted."""
         me, way = transport.rank, route.way if isinstance(route, RowRoute) else route
         self._transport, self._combine, self._route = transport, getattr(np, way.reduce or "add"), route
         self._held, self._wanted = way.held.of(me), way.wanted.of(me)
         self._outgoing, self._incoming = way.outgoing(me), way.incoming(me)
         self._types, self._dtype = list(map(index_type, whole.shape)), whole.dtype
+        self._one_pattern, self._known = one_pattern, cast(Known | None, None)
 
     def __call__(self, local: Stored, *_: object) -> Stored:
-        own = self._transport.together(lambda: local.checked() if self._outgoing else None)
-        arrived = self.exchanged(own.pattern.column, own.values) if own else self.exchanged(np.zeros, np.zeros(0))
-        return self.assembled(arrived)
+        transport = self._transport
+        own = transport.together(lambda: local.checked() if self._outgoing else None)
+        column, values = (own.pattern.column, own.values) if own else (np.zeros, np.zeros(0))
+        if not self._one_pattern:
+            return self.assembled(self.exchanged(column, values))
+        if not transport.agree(token=self._known is None) or self._known is None:
+            with transport.uncounted():
+                chosen, ends, columns = self._coordinates(column, len(values))
+            placed = self.assembled([*columns, positions := np.arange(ends[-1], dtype=index_type(ends[-1]))])
+            self._known = Known(chosen, ends, placed.pattern, None if placed.values is positions else placed.values)
+        chosen, ends, pattern, order = self._known
+        values = self._sent(lambda: values, self._dtype, chosen, ends)
+        return Stored(pattern, values if order is None else take(values, order))
 
     def exchanged(self, column: Column, values: np.ndarray) -> list[np.ndarray]:
         """From entries in any order: the coordinates and then the values that arrive, in the order of the ranks."""
-        transport, me = self._transport, self._transport.rank
-        chosen = transport.together(lambda: self._chosen(column, len(values)))
-        counts = transport.share({r: len(range(len(values))[c] if type(c) is slice else c) for r, c in chosen.items()})
-        ends = np.cumsum([0, *(counts[rank][me] for rank in self._incoming)]).tolist()
+        chosen, ends, columns = self._coordinates(column, len(values))
+        return [*columns, self._sent(lambda: values, self._dtype, chosen, ends)]
 
-        def prepared(mode: int | None) -> tuple[np.ndarray, dict, dict]:
-            dtype = self._dtype if mode is None else self._types[mode]
-            arriving = np.empty(ends[-1], dtype)
+    def _coordinates(self, column: Column, count: int) -> tuple[dict[int, Chosen], list[int], list[np.ndarray]]:
+        def whole(mode: int) -> np.ndarray:
+            start = self._held[mode].start
+            return column(mode) + self._types[mode].type(start) if start else column(mode)
+
+        chosen = self._transport.together(lambda: self._chosen(column, count))
+        counts = self._transport.share({r: len(range(count)[c] if type(c) is slice else c) for r, c in chosen.items()})
+        ends = np.cumsum([0, *(counts[rank][self._transport.rank] for rank in self._incoming)]).tolist()
+        return chosen, ends, [self._sent(partial(whole, m), own, chosen, ends) for m, own in enumerate(self._types)]
+
+    def _sent(
+        self, items: Callable[[], np.ndarray], dtype: np.dtype, chosen: dict[int, Chosen], ends: list[int]
+    ) -> np.ndarray:
+        """What arrives, if every rank sends one of its `items` for each entry."""
+
+        def prepared() -> tuple[np.ndarray, dict, dict]:
+            arriving, me = np.empty(ends[-1], dtype), self._transport.rank
             places = {rank: arriving[slice(*span)] for rank, span in zip(self._incoming, pairwise(ends))}
-            array = np.ascontiguousarray(values if mode is None or not chosen else column(mode), dtype)
-            if mode is not None and self._held[mode].start:
-                array = array + dtype.type(self._held[mode].start)
+            array = np.ascontiguousarray(items() if chosen else (), dtype)
             pieces = {id(own): array[own] if type(own) is slice else take(array, own) for own in chosen.values()}
             sends = {rank: pieces[id(own)] for rank, own in chosen.items()}
             if me in places:
                 places.pop(me)[:] = sends.pop(me)
             return arriving, sends, places
 
-        arrived = []
-        for mode in (*range(len(self._types)), None):
-            array, *sides = transport.together(partial(prepared, mode))
-            transport.exchange(*sides)
-            arrived.append(array)
-            del sides
-        return arrived
+        arriving, *sides = self._transport.together(prepared)
+        self._transport.exchange(*sides)
+        return arriving
 
     def assembled(self, arrived: list[np.ndarray]) -> Stored:
         *columns, values = arrived
@@ -74,7 +103,9 @@ class SparseMove:
             rows, start = column(self._route.mode), self._held[self._route.mode].start
             for rank, own in chosen.items():
                 kept = np.isin(rows[own], self._route.asked[rank] - start)
-                chosen[rank] = np.flatnonzero(kept) + own.start if isinstance(own, slice) else own[kept]
+                own = np.flatnonzero(kept) + own.start if isinstance(own, slice) else own[kept]
+                is_run = len(own) and own[-1] - own[0] == len(own) - 1
+                chosen[rank] = slice(own[0], own[-1] + 1) if is_run else own.astype(index_type(count))
         return chosen
 
 

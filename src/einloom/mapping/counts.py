@@ -55,10 +55,8 @@ def counted(mapping: Mapping, machine: Machine, profiles: Table[int, Profile] | 
             continue
         for hop in hops(spec, move.source, move.target):
             if traffic := loads.traffic(spec, origin, *hop, exactly=True):
-                sent, received = (
-                    sent + entry_bytes(spec) * traffic.sent,
-                    received + entry_bytes(spec) * traffic.received,
-                )
+                width = spec.dtype.itemsize if mapping.has_one_pattern(move.tensor) else entry_bytes(spec)
+                sent, received = sent + width * traffic.sent, received + width * traffic.received
         moves[move.key], total = round(sent.sum() - before), total + loads.move_seconds(*move[:3])
     return Counts(moves, RankFigures(flops, seconds, held_bytes(mapping, loads), sent, received), total)
 

@@ -14,9 +14,10 @@ from einloom.mapping.grids import Grids
 from einloom.mapping.occupancy import Occupancy, Rows, matches, totals
 from einloom.mapping.placement import Boxes, Layout, Split, Touch, replicated
 from einloom.mapping.prices import COPY_PASSES, MOVE_SECONDS, SUM_PASSES
+from einloom.mapping.renumbering import HALO_SHARE
 from einloom.mapping.routes import Route, hops, route
 from einloom.mapping.sites import Origin, Sites
-from einloom.mapping.work import SORT_BYTES, Term, entry_bytes, work_terms
+from einloom.mapping.work import SORT_BYTES, entry_bytes, work_terms
 from einloom.storage.keys import run_starts
 from einloom.storage.profile import Profile
 
@@ -37,12 +38,17 @@ class Loads:
         self.patterns = {position: Occupancy(profile) for position, profile in profiles.items()}
         self.latency, self.byte_seconds = (link[0, 1] for link in Grids(np.array([[ranks]]), machine).links)
         self.boxes, self._products = cache(Layout.boxes), cache(self._new_products)
-        self._hop_seconds = cache(self._new_hop_seconds)
+        self._hop_seconds, self._shares = cache(self._new_hop_seconds), cache(self._new_shares)
+        self.terms = cache(lambda node: work_terms(node, graph, machine))
+        self.longest_seconds = cache(lambda node, layout: float(self.seconds(node, layout).max()))
+        self._move_seconds = cache(
+            lambda spec, origin, *ends: sum(self._hop_seconds(spec, origin, *hop) for hop in hops(spec, *ends))
+        )
 
     def touched(self, touch: Touch) -> np.ndarray:
         return self.patterns[touch.position].touched(touch)
 
-    def _shares(self, extents: tuple[int, ...], layout: Layout) -> np.ndarray:
+    def _new_shares(self, extents: tuple[int, ...], layout: Layout) -> np.ndarray:
         """By rank and index."""
         start, stop = self.boxes(layout, extents)
         lengths = (stop - start).astype(float)
@@ -83,8 +89,8 @@ class Loads:
             covered, own = set(), np.ones(self.ranks)
         return own * shares[:, [index for index in indices if index not in covered]].prod(axis=1)
 
-    def seconds(self, node: Node, layout: Layout, terms: list[Term] | None = None) -> np.ndarray:
-        terms = work_terms(node, self.graph, self.machine) if terms is None else terms
+    def seconds(self, node: Node, layout: Layout) -> np.ndarray:
+        terms = self.terms(node)
         return sum((t.seconds * self.share(node, layout, t.indices, t.follows) for t in terms), np.zeros(self.ranks))
 
     def flops(self, node: Node, layout: Layout) -> np.ndarray:
@@ -106,8 +112,7 @@ class Loads:
 
     def move_seconds(self, tensor: Node, source: Layout, target: Layout) -> float:
         """On the rank that takes longest."""
-        spec, origin = tensor.spec, self.sites.origins.get(tensor)
-        return sum(self._hop_seconds(spec, origin, *hop) for hop in hops(spec, source, target))
+        return self._move_seconds(tensor.spec, self.sites.origins.get(tensor), source, target)
 
     def least_move_seconds(self, tensor: Node) -> float:
         """For a sparse tensor, which is sorted again."""
@@ -118,7 +123,7 @@ class Loads:
             return 0.0
         sent, received, copied, messages, rounds = traffic
         passed = copied * (SORT_BYTES if spec.sparse else spec.dtype.itemsize) / self.machine.memory_bandwidth
-        wire = (sent + received) / 2 * entry_bytes(spec) * self.byte_seconds
+        wire = (sent + received) / 2 * (spec.dtype.itemsize if origin else entry_bytes(spec)) * self.byte_seconds
         agreement = math.ceil(math.log2(self.ranks)) * self.latency + MOVE_SECONDS
         further = np.maximum(messages - rounds, 0) * self.machine.overhead
         return float((wire + passed + further).max()) + rounds * self.latency + agreement
@@ -171,7 +176,10 @@ class Loads:
         )
         held, wanted = (used, owned) if source.touched else (owned, used)
         sent, received = _crossing(held, wanted, staying)
-        copied = SUM_PASSES * wanted + way.wanted.volumes if source.touched else COPY_PASSES * (sent + staying)
+        in_place = (len(self.patterns[touch.position].shape) == 2) & (received < HALO_SHARE * staying)
+        copied = (
+            SUM_PASSES * wanted + way.wanted.volumes if source.touched else COPY_PASSES * (sent + staying * ~in_place)
+        )
         return Traffic(sent, received, copied, (messages - (staying > 0)) * (sent + received > 0))
 
     def _slices_traffic(

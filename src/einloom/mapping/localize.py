@@ -1,11 +1,15 @@
 """The graph that one rank runs: each node cut down to that rank's block, with moves between them."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import count
 
 import numpy as np
 
 from einloom.graph.blocked import Filled
+from einloom.graph.contraction import is_product
 from einloom.graph.indexing import select
 from einloom.graph.loop import Loop
 from einloom.graph.nodes import Graph, Input, Node, Opaque, leaf, make_node
@@ -13,10 +17,11 @@ from einloom.graph.spec import Spec
 from einloom.mapping.dealing import Deal, deal, within
 from einloom.mapping.mapping import Mapping, Redistribution
 from einloom.mapping.placement import Box, Layout, Partial, Replicated, Split, Touch, cut
-from einloom.mapping.renumbering import Compact, Expand
+from einloom.mapping.renumbering import HALO_SHARE, AddRows, Compact, Derived, Expand
 from einloom.mapping.routes import Panel, Route, RowRoute, Touches, hops, route, row_route
 from einloom.mapping.streaming import Accumulate, streamed_index
 from einloom.storage.blocks import Blocks, sliced
+from einloom.storage.compaction import compacted, half, halves, occupied
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,7 @@ class Move(Opaque):
     entries: float  # that are expected of a sparse tensor
     held: Blocks | None = None  # the structure of this rank's part before, and after
     wanted: Blocks | None = None
+    one_pattern: bool = False
 
     def blocks_of(self, node: Node) -> Blocks | None:
         return self.wanted
@@ -74,12 +80,6 @@ def collective(source: Layout, target: Layout) -> str:
     return "all-gather" if changes and all(new == Replicated() for _, new in changes) else "all-to-all"
 
 
-def compacted_inputs(mapping: Mapping) -> list[tuple[int, tuple[int, ...]]]:
-    """The position of each input that is compacted where it lies, and those modes. They count as further inputs."""
-    moves = (move for move in mapping.redistributions if isinstance(move.tensor.operation, Input))
-    return [(move.tensor.operation.position, modes) for move in moves if (modes := _compacted_in_place(move))]  # type: ignore[union-attr]
-
-
 def _compacted_modes(tensor: Node, layout: Layout) -> tuple[int, ...]:
     return tuple(mode for mode, touch in layout.touched if touch.compacts and tensor.sparse)
 
@@ -104,10 +104,10 @@ class _Localizing:
         self.mapping, self.rank, self.loads = mapping, process_rank, mapping.loads
         self.local: dict[Node, Node] = {}
         self.arrived: dict[tuple[Redistribution, Panel | None], Node] = {}
-        self.moves = 0
+        self.moves, self.inputs = count(), count(len(mapping.present))
         layouts = (mapping.running(node) for node in mapping.graph.nodes if node.operands)
         every = {touch for layout in layouts for _, touch in layout.touched}
-        self.touches = touches or Touches({touch: self._expected(touch) for touch in every}, {})
+        self.touches = touches or Touches({touch: self._expected(touch) for touch in every}, {}, {})
 
     def _expected(self, touch: Touch) -> np.ndarray:
         assert self.loads is not None
@@ -125,6 +125,8 @@ class _Localizing:
                 operation = replace(operation, nnz=math.ceil(self._entries(node, layout)))
             if node in mapping.panels:
                 self.local[node] = self._streamed(node, extents, mapping.panels[node])
+            elif with_halo := self._with_halo(node, extents):
+                self.local[node] = with_halo
             else:
                 operands = tuple(map(self._placed, mapping.reads(node)))
                 self.local[node] = replace(node, operation=operation, operands=operands, extents=extents)
@@ -154,9 +156,7 @@ class _Localizing:
         if source.touched and source.simplified() == target.simplified():
             return held
         if isinstance(held.operation, Input) and (modes := _compacted_in_place(read)):
-            number = compacted_inputs(self.mapping).index((held.operation.position, modes))
-            further = replace(held.operation, position=len(self.mapping.present) + number)
-            return leaf(further, self._extents(tensor.shape, target), tensor.dtype, True)
+            return self._derived(held, partial(compacted, modes=modes), self._extents(tensor.shape, target))
         if _compacted_modes(tensor, source):
             box = source.block(tensor.shape, self.rank)
             rows = {mode: self.touches.rows[touch] - box[mode].start for mode, touch in source.touched}
@@ -177,21 +177,87 @@ class _Localizing:
             return select(self._placed(read), [range(*ends) if m == panel.mode else None for m in held.output])
         if way.is_local:
             return select(held, [None if len(w) == len(o) else w for w, o in zip(within(wanted, own), own)])
-        self.moves += 1
         entries = self._entries(tensor, target) / (panel.parts if panel else 1)
-        move = Move(self.moves, spec, source, target, panel, way, entries, held.blocks, _blocks_in(tensor, wanted))
+        move = Move(
+            next(self.moves),
+            spec,
+            source,
+            target,
+            panel,
+            way,
+            entries,
+            held.blocks,
+            _blocks_in(tensor, wanted),
+            self.mapping.has_one_pattern(tensor),
+        )
         node = self._step(move, tensor, target, held, after)
         return replace(node, extents=(*map(len, wanted), *node.extents[node.ndim :])) if panel else node
 
-    def _streamed(self, node: Node, extents: tuple[int, ...], count: int) -> Node:
+    def _derived(self, source: Node, derive: Callable, shape: tuple[int, ...], nnz: int | None = None) -> Node:
+        assert isinstance(source.operation, Input)
+        nnz = source.operation.nnz if nnz is None else nnz
+        return leaf(
+            Derived(next(self.inputs), nnz, source=source.operation.position, derive=derive), shape, source.dtype, True
+        )
+
+    def _with_halo(self, node: Node, extents: tuple[int, ...]) -> Node | None:
+        """A matrix times rows of which this rank owns nearly all. It reads those where they lie, and adds the rest."""
+        reads = sorted(zip(self.mapping.reads(node), node.inputs), key=lambda read: not read[0].tensor.sparse)
+        if not is_product(node) or node.sparse or len(reads) != 2 or len(self.mapping.running(node).touched) != 1:
+            return None
+        ((matrix, both), (block, indices)), ((index, touch),) = reads, self.mapping.running(node).touched
+        pattern, spec = self.touches.patterns.get(touch.position), block.tensor.spec
+        is_plain = isinstance(matrix.tensor.operation, Input) and _compacted_in_place(matrix) and not spec.sparse
+        if not (is_plain and pattern and len(both) == 2) or index < node.ndim or index not in indices:
+            return None
+        mode, other, readers = indices.index(index), both[1 - touch.mode], self.mapping.graph.readers[block.tensor]
+        owned, wanted = (layout.block(spec.shape, self.rank) for layout in (block.source, block.target))
+        is_whole = all(a == b for m, (a, b) in enumerate(zip(owned, wanted)) if m != mode)
+        is_whole &= len(readers) == 1 and len(hops(spec, block.source, block.target)) == 1
+        rows, run = (
+            self.touches.rows[touch],
+            range(*np.clip([owned[mode].start, owned[mode].stop], wanted[mode].start, wanted[mode].stop).tolist()),
+        )
+        far = rows[(rows < run.start) | (rows >= run.stop)]
+        if (
+            not is_whole
+            or other in indices
+            or other >= node.ndim
+            or not 0 < len(far) < HALO_SHARE * (len(rows) - len(far))
+        ):
+            return None
+
+        way, held = row_route(spec, block.source, block.target, self.touches), self.local[block.tensor]
+        assert way is not None
+        way = way._replace(rows=far, asked=way.asked | {self.rank: far[:0]})
+        halo = self._step(
+            Move(next(self.moves), spec, block.source, block.target, None, way, 0), block.tensor, block.target, held
+        )
+        halo = replace(halo, extents=(*halo.extents[:mode], len(far), *halo.extents[mode + 1 :]))
+        near = select(
+            held, [within([run], [own])[0] if m == mode and run != own else None for m, own in enumerate(owned)]
+        )
+        (run,), parts = within([run], [wanted[mode]]), []
+        for outer, (own, _) in enumerate(halves(pattern, touch.mode, run)):
+            shape = tuple(len(occupied(own, m)) for m in (0, 1)) if outer else own.shape
+            derive = partial(half, mode=touch.mode, run=run, outer=bool(outer))
+            terms = (
+                (self._derived(self.local[matrix.tensor], derive, shape, own.nnz), both),
+                ((near, halo)[outer], indices),
+            )
+            parts.append(make_node(node.operation, terms, node.output, node.dtype, False, dict(enumerate(extents))))
+        terms = (parts[0], node.output), (parts[1], ["few" if i == other else i for i in node.output])
+        return make_node(AddRows(occupied(own, 1 - touch.mode), other), terms, node.output, node.dtype, False)
+
+    def _streamed(self, node: Node, extents: tuple[int, ...], panels: int) -> Node:
         index, reads, total = streamed_index(node), self.mapping.reads(node), None
         assert index is not None
-        for number in range(count):
+        for number in range(panels):
             operands = tuple(
-                self._placed(read, Panel(read.mode, number, count), total) if read.streamer else self._placed(read)
+                self._placed(read, Panel(read.mode, number, panels), total) if read.streamer else self._placed(read)
                 for read in reads
             )
-            length = int(cut(extents[index], number + 1, count) - cut(extents[index], number, count))
+            length = int(cut(extents[index], number + 1, panels) - cut(extents[index], number, panels))
             part = replace(node, operands=operands, extents=(*extents[:index], length, *extents[index + 1 :]))
             terms: list = [(total, part.output), (part, part.output)] if total else []
             total = make_node(Accumulate(), terms, part.output, part.dtype, False) if terms else part

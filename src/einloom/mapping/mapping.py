@@ -14,7 +14,7 @@ from einloom.graph.nodes import Contract, Graph, Input, Node
 from einloom.machine.constants import Machine
 from einloom.mapping.grids import Grids
 from einloom.mapping.loads import Loads
-from einloom.mapping.placement import Grid, Layout, Partial, Replicated, Split
+from einloom.mapping.placement import Grid, Layout, Replicated, Split
 from einloom.mapping.prices import FOREIGN, REPLICATED, codes, kinds, prices
 from einloom.mapping.sites import Sites
 from einloom.mapping.streaming import streamed_index, streaming_seconds
@@ -59,6 +59,10 @@ class Mapping:
     def running(self, node: Node) -> Layout:
         """Which part of each of its indices a rank works on."""
         return self._layout(self.assignments[node], deals(node))
+
+    def has_one_pattern(self, tensor: Node) -> bool:
+        """Whether its pattern is the same in all calls, as it is that of an input for which the mapping was made."""
+        return self.loads is not None and tensor in self.loads.sites.origins
 
     def produced(self, node: Node) -> Layout:
         if isinstance(node.operation, Input) and (present := self.present[node.operation.position]):
@@ -118,7 +122,7 @@ class Mapping:
 
 def produced(node: Node, running: Layout) -> Layout:
     reduce = node.operation.reduce if isinstance(node.operation, Contract | Loop) else "add"
-    return _unfiltered(running).relabelled(dict(enumerate(node.output)), Partial(reduce))
+    return _unfiltered(running).reduced(node.ndim, reduce)
 
 
 def needed(node: Node, running: Layout, sites: Sites | None) -> list[Layout]:

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+CACHED = 512  # results of each function that a search asks again and again
+
 
 @dataclass(frozen=True)
 class Split:
@@ -90,6 +92,7 @@ class Layout(NamedTuple):
     def ranks(self) -> int:
         return math.prod(self.grid)
 
+    @lru_cache(maxsize=CACHED)  # noqa: B019
     def simplified(self) -> "Layout":
         """The same blocks on the fewest axes."""
         axes = [axis for axis in zip(self.placements, self.grid) if axis[1] > 1]
@@ -122,16 +125,24 @@ class Layout(NamedTuple):
         )
         return Layout(self.grid, placements, self.dealt, cuts, touched)  # type: ignore[arg-type]
 
-    def projected(self, indices: Sequence[int]) -> "Layout":
+    @lru_cache(maxsize=CACHED)  # noqa: B019
+    def projected(self, indices: tuple[int, ...]) -> "Layout":
         """From a node's indices to the modes of a tensor that has some of them."""
         own = self.relabelled({index: mode for mode, index in enumerate(indices)}, Replicated())
         return own._replace(dealt=own.dealt and own.parts(Replicated()) < own.ranks)
 
-    def lifted(self, indices: Sequence[int]) -> "Layout":
-        """The reverse."""
+    @lru_cache(maxsize=CACHED)  # noqa: B019
+    def reduced(self, ndim: int, reduce: str) -> "Layout":
+        """From a node's indices to its result, which has the first ones."""
+        return self.relabelled({mode: mode for mode in range(ndim)}, Partial(reduce))
+
+    @lru_cache(maxsize=CACHED)  # noqa: B019
+    def lifted(self, indices: tuple[int, ...]) -> "Layout":
+        """From the modes of a tensor to the `indices` that they have in a node."""
         return self.relabelled(dict(enumerate(indices)), Replicated())
 
-    def owners(self, shape: Sequence[int]) -> "Layout":
+    @lru_cache(maxsize=CACHED)  # noqa: B019
+    def owners(self, shape: tuple[int, ...]) -> "Layout":
         """Each block shared out among the ranks that have it, along the touched mode or else the longest."""
         if not shape:
             return replicated(self.ranks)
@@ -212,7 +223,7 @@ def cut(extent: int | np.ndarray, part: int | np.ndarray, parts: int) -> np.ndar
     return short * part - (-rest * part // parts)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=CACHED)
 def even_cuts(extent: int, parts: int) -> Cuts:
     ends = tuple(cut(extent, np.arange(parts + 1), parts).tolist())
     return Cuts(ends[:-1], ends[1:])

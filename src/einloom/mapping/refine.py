@@ -17,7 +17,6 @@ from einloom.graph.nodes import Graph, Input, Node
 from einloom.machine.constants import Machine
 from einloom.mapping import solver
 from einloom.mapping.loads import Loads
-from einloom.mapping.mapper import Effort
 from einloom.mapping.mapping import Mapping, Redistribution, needed, produced
 from einloom.mapping.placement import Grid, Layout, Partial, Replicated, Split, replicated, split
 from einloom.mapping.prices import codes
@@ -27,6 +26,7 @@ from einloom.mapping.work import splittable
 
 MOST_RANKS = 1 << 13  # a price takes time in proportion to them, and some to their square
 MOST_OPTIONS = 32  # of a node
+WIDTH = 256  # of the solver's search
 PLACED_CALLS = 50  # that are expected to follow `place`, and to repay its moves
 ALIKE_FROM = 32  # ranks, from which rows cost the same from any owners that do not line up with their users
 
@@ -45,7 +45,7 @@ class CutMapping(Mapping):
         return self.final_layouts
 
     def work_seconds(self, node: Node, machine: Machine) -> float:
-        return float(self.loads.seconds(node, self.layouts[node]).max())
+        return self.loads.longest_seconds(node, self.layouts[node])
 
     def move_seconds(self, move: Redistribution, machine: Machine) -> float:
         return self.loads.move_seconds(*move[:3])
@@ -71,19 +71,40 @@ class Refinement:
         self.schemes = [Schemes(loads, node, at) for node, at in inputs.items() if at in loads.patterns]
 
     def best(self, keeps_grids: bool = False) -> CutMapping:
-        """With `keeps_grids`, sparse tensors stay where they lie, or go to the first mapping's grids with new cuts."""
-        for schemes in self.schemes:
-            for scheme in dict.fromkeys(self._schemes(schemes, keeps_grids)):
-                for layouts in schemes.running(scheme):
-                    for node, layout in layouts.items():
-                        self.options[node][layout.simplified()] = None
+        """With `keeps_grids`, sparse tensors stay where they lie, or go to the first mapping's grids with new cuts.
+
+        Each sparse input in turn tries its schemes one at a time, which keeps the options few. Then its sites may
+        differ among the schemes of one axis, as they can for nothing if it is replicated.
+        """
+        every = {own: list(dict.fromkeys(self._schemes(own, keeps_grids))) for own in self.schemes}
+        chosen = {own: listed[:1] for own, listed in every.items()}
+        best, least = self._tried(chosen, math.inf)
+        for own, listed in every.items():
+            simple = [scheme for scheme in listed if len(scheme.grid) == 1]
+            mixed = [simple] if len(simple) > 1 < len(own.sites) and own.may_replicate(self.loads.ranks) else []
+            for trial in (*([scheme] for scheme in listed[1:]), *mixed):
+                found, seconds = self._tried(chosen | {own: trial}, least)
+                if found:
+                    best, least, chosen[own] = found, seconds, trial
+        assert best is not None
+        return best
+
+    def _tried(self, chosen: dict[Schemes, list[Layout]], bound: float) -> tuple[CutMapping | None, float]:
+        self.options = {node: {} for node in self.graph.nodes}
+        for schemes, listed in chosen.items():
+            for layouts in (layouts for scheme in listed for layouts in schemes.running(scheme)):
+                for node, layout in layouts.items():
+                    self.options[node][layout.simplified()] = None
+        if sum(min(self._work(node, layout) for layout in own) for node, own in self.options.items() if own) > bound:
+            return None, bound
         for node in self.graph.nodes:
-            splits = [] if node in self.loads.sites else [split(index, self.loads.ranks) for index in splittable(node)]
-            self._offer(node, self.first.running(node), replicated(self.loads.ranks), *splits)
+            if not self.options[node]:
+                splits = [split(index, self.loads.ranks) for index in splittable(node)]
+                self._offer(node, replicated(self.loads.ranks), *splits, self.first.running(node))
         self._forward()
         self._backward()
         self._forward()
-        return self.solved()
+        return self.solved(bound)
 
     def _schemes(self, schemes: Schemes, keeps_grids: bool) -> Iterator[Layout]:
         tensor, loads = schemes.tensor, self.loads
@@ -92,10 +113,11 @@ class Refinement:
         firsts = (site.anchor.layout(self.first.running(node)) for node, site in schemes.sites.items())
         grids = [tuple(map(own.parts, (*map(Split, tensor.output), Replicated()))) for own in firsts]
         if tensor in self.fixed:  # then only other schemes that can repay a move in every call are of use
-            here = sum(loads.seconds(n, own).max() for n, own in next(schemes.running(self.fixed[tensor])).items())
+            here = sum(loads.longest_seconds(n, own) for n, own in next(schemes.running(self.fixed[tensor])).items())
             here += sum(t.spec.nbytes for rows in schemes.rows for t in rows) * loads.byte_seconds
             if here < loads.least_move_seconds(tensor):
                 return
+        yield from [replicated(loads.ranks)] * schemes.may_replicate(loads.ranks)
         for parts in dict.fromkeys(grids if keeps_grids else schemes.shortlist()) if schemes.sites else ():
             yield schemes.on(parts)
             yield schemes.on(parts, [0.0] * tensor.ndim)
@@ -140,13 +162,13 @@ class Refinement:
 
     def _work(self, node: Node, layout: Layout) -> float:
         if node.operands:
-            return float(self.loads.seconds(node, layout).max())
+            return self.loads.longest_seconds(node, layout)
         lying = self.lying[self.free[node]] if node in self.free and node not in self.fed_back else None
         moving = self.loads.move_seconds(node, lying, layout) / PLACED_CALLS if lying else 0
         return moving + HOLDING_SECONDS * node.spec.nbytes * layout.parts(Replicated())
 
-    def solved(self) -> CutMapping:
-        """The best choice among `options`."""
+    def solved(self, bound: float = math.inf) -> tuple[CutMapping | None, float]:
+        """The best choice among `options` and its seconds, if those are under `bound`."""
         graph, numbers = self.graph, {node: number for number, node in enumerate(self.graph.nodes)}
         options = {node: [self.fixed[node]] if node in self.fixed else list(own) for node, own in self.options.items()}
         asked: dict[Node, dict[Layout, int]] = {node: {} for node in graph.nodes}
@@ -171,11 +193,12 @@ class Refinement:
             moves = [[self._price(node, source, target) for source in self._made(node)] for target in asked[node]]
             work = np.array([[self._work(node, layout) for layout in own]])
             variables.append(solver.Variable(work, np.array(moves).reshape(1, -1, len(own)), reads[node]))
-        solution, _ = solver.minimize([*variables, *last], math.inf, Effort().width(graph))
-        assert solution is not None
+        solution, _ = solver.minimize([*variables, *last], bound, WIDTH)
+        if solution is None:
+            return None, bound
         layouts = {node: own[option] for (node, own), option in zip(options.items(), solution.options)}
         chosen = tuple(own[option] for own, option in zip(finals, solution.options[len(options) :]))
-        return self._mapping(layouts, chosen)
+        return self._mapping(layouts, chosen), solution.cost
 
     def _mapping(self, layouts: dict[Node, Layout], finals: tuple[Layout, ...]) -> CutMapping:
         first, loads = self.first, self.loads

@@ -12,6 +12,7 @@ import numpy as np
 from einloom.graph.spec import Spec
 from einloom.mapping.placement import Box, Boxes, Layout, Partial, Replicated, Touch, cut
 from einloom.mapping.work import entry_bytes
+from einloom.storage.pattern import Pattern
 
 
 class Panel(NamedTuple):
@@ -53,6 +54,7 @@ class Touches(NamedTuple):
 
     rows: dict[Touch, np.ndarray]  # that it touches
     asked: dict[tuple, dict[int, np.ndarray]]  # of its own that each other rank touches, by `hop_key`
+    patterns: dict[int, Pattern]  # of the inputs, if memory allows further layouts of them
 
 
 class RowRoute(NamedTuple):

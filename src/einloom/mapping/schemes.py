@@ -14,14 +14,14 @@ import numpy as np
 
 from einloom.graph.nodes import Node
 from einloom.mapping.cuts import balanced, block_cuts
-from einloom.mapping.grids import divisors
+from einloom.mapping.grids import divisors, prime_factors
 from einloom.mapping.loads import Loads
 from einloom.mapping.placement import Layout, Replicated, Split, Touch
 from einloom.mapping.sites import Origin
-from einloom.mapping.work import SORT_BYTES, entry_bytes, work_terms
+from einloom.mapping.work import SORT_BYTES, entry_bytes
 
 LEANS = (0.0, 0.1, 0.25, 0.5, 0.75, 1.0)  # from equal entries to equal coordinates
-SHORTLIST = 4  # grids of several axes
+SHORTLIST, SHORTLIST_OF_WIDTHS = 3, 2  # grids of several axes; the prediction does not see all that a split width costs
 MOST_MODES = 5  # the longest ones, which keeps the grids to some tens of thousands
 TOUCHED_UP_TO = 0.9  # of a block's rows, beyond which it takes them all
 REPLICA_BYTES = 16 << 20  # up to which an input may be replicated, though it outweighs the dense tensors
@@ -51,7 +51,7 @@ class Schemes:
         self.seconds = float(self.weights.sum())
         self.widest = max((node.extents[w] for node in self.sites if (w := self._width(node)) is not None), default=1)
         dense = [node for node in loads.graph.nodes if node not in loads.sites and not node.sparse]
-        terms = [(node, term) for node in dense for term in work_terms(node, loads.graph, loads.machine)]
+        terms = [(node, term) for node in dense for term in loads.terms(node)]
         self.dense_seconds = [
             sum(t.seconds for node, t in terms if extent in (node.extents[i] for i in t.indices))
             / tensor.shape.count(extent)
@@ -66,7 +66,7 @@ class Schemes:
 
     def _add(self, node: Node) -> None:
         (anchor, _, partner, joint), own = self.sites[node], np.ones(len(self.weights))
-        terms = [term for term in work_terms(node, self.loads.graph, self.loads.machine) if term.follows]
+        terms = [term for term in self.loads.terms(node) if term.follows]
         if partner:
             own += self._sizes(anchor, partner, joint)
         scale = self.loads.underestimate(node)
@@ -108,7 +108,7 @@ class Schemes:
             seconds = self.dense_seconds[mode] * length / width
             if sharers > 1:  # then the rows can be owned evenly, wherever the cuts are
                 touched = np.diff(self._reach(mode, sharers)[places]).max()
-                talking = loads.latency + loads.machine.overhead * min(sharers, touched, 2 * math.log2(sharers) + 8)
+                talking = loads.latency + loads.machine.overhead * min(sharers, touched)
                 seconds = self.dense_seconds[mode] / loads.ranks + touched * row_seconds + len(rows) * talking
             layers.append(Layer(lean, share, seconds))
         return min(layers, key=lambda layer: layer.share * self.seconds / (sharers * width) + layer.seconds)
@@ -121,19 +121,22 @@ class Schemes:
         layers, work = self._layers(parts), self.seconds - self.narrowing * (1 - 1 / min(parts[-1], self.widest))
         return work * math.prod(layer.share for layer in layers) + sum(layer.seconds for layer in layers)
 
+    def may_replicate(self, copies: int) -> bool:
+        """Whether a rank's further entries then take no more room than all the dense inputs do."""
+        return self.tensor.spec.nbytes * (copies - 1) / self.loads.ranks <= max(self.dense_bytes, REPLICA_BYTES)
+
     def shortlist(self) -> list[Parts]:
         """It has every grid of one axis, since those gain most from a band or clusters, which no prediction sees."""
-        shape, room = self.tensor.shape, max(self.dense_bytes, REPLICA_BYTES)
+        shape, ranks = self.tensor.shape, self.loads.ranks
         longest = sorted(range(len(shape)), key=shape.__getitem__)[-MOST_MODES:]
         most = [*(extent if mode in longest else 1 for mode, extent in enumerate(shape)), self.widest]
-        ranks, has_products = self.loads.ranks, any(site.partner for site in self.sites.values())
-        every = [
-            parts
-            for parts in _grids(ranks, most)
-            if parts[-1] == 1 or has_products or self.tensor.spec.nbytes * (parts[-1] - 1) / ranks <= room
-        ]
-        several = (parts for parts in every if ranks not in parts)
-        return [*(parts for parts in every if ranks in parts), *heapq.nsmallest(SHORTLIST, several, self.predicted)]
+        has_products = any(site.partner for site in self.sites.values())
+        every = [parts for parts in _grids(ranks, most) if has_products or self.may_replicate(parts[-1])]
+        found = [parts for parts in every if ranks in parts]
+        for splits_width, count in (False, SHORTLIST), (True, SHORTLIST_OF_WIDTHS):
+            several = (parts for parts in every if ranks not in parts and (parts[-1] > 1) == splits_width)
+            found += heapq.nsmallest(count, several, self.predicted)
+        return list(dict.fromkeys([*found, (*by_lengths(shape, ranks), 1)]))
 
     def on(self, parts: Parts, leans: Sequence[float] | None = None) -> Layout:
         """The scheme on a grid, by default with the leans that are predicted best."""
@@ -176,6 +179,14 @@ class Schemes:
         pattern, mode = self.loads.patterns[partner.position], partner.indices.index(width)
         cuts = block_cuts(pattern, 1 + self._sizes(partner, anchor, joint), {mode: parts}, {mode: 0.0})
         return layout.with_cuts({width: cuts[mode]})
+
+
+def by_lengths(shape: tuple[int, ...], ranks: int) -> Parts:
+    """The medium-grained grid: each prime factor, from the largest, goes to the mode whose layers are longest."""
+    grid = np.ones(len(shape), int)
+    for factor in reversed(prime_factors(ranks)):
+        grid[np.argmax(shape / grid)] *= factor
+    return tuple(grid.tolist())
 
 
 def _grids(ranks: int, most: Sequence[int]) -> Iterator[Parts]:

@@ -37,7 +37,14 @@ class Executor:
             elif isinstance(operation, Move):
                 assert transport is not None
                 # Panels mean that memory is tight, and the plan has room for their staging only while they move.
-                moving = mover(operation.whole, operation.route, transport, not operation.panel, operation.held)
+                moving = mover(
+                    operation.whole,
+                    operation.route,
+                    transport,
+                    not operation.panel,
+                    operation.held,
+                    operation.one_pattern,
+                )
                 self._steps.append((number, moving, step.inputs, step.releases))
             elif isinstance(operation, Repeat):
                 looping = looped(step, operation.loop, partial(Executor, transport=None))

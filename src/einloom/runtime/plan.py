@@ -12,8 +12,9 @@ from einloom.graph.linear import is_contraction
 from einloom.graph.nodes import Graph, Input, Node
 from einloom.machine.constants import Machine
 from einloom.mapping.counts import Counts, RankFigures, counted, held_bytes
-from einloom.mapping.localize import compacted_inputs, localize
+from einloom.mapping.localize import localize
 from einloom.mapping.mapping import Mapping
+from einloom.mapping.renumbering import Derived
 from einloom.mapping.routes import Touches
 from einloom.native.compiler import host_target
 from einloom.optimize.passes import term_by_term
@@ -103,11 +104,11 @@ class Plan:
         for node in mapping.graph.nodes:  # an input that is yet to be placed counts where it outgrows an even share
             if isinstance(node.operation, Input) and mapping.present[node.operation.position] is None:
                 grown += max(self._largest_block(node) - node.spec.nbytes / self.ranks, 0)
-        if mapping.loads:
-            entries = (
-                mapping.loads.patterns[position].profile.nnz * len(m) for position, m in compacted_inputs(mapping)
-            )
-            grown += 4 * sum(entries) / self.ranks
+        grown += sum(
+            4 * s.node.spec.entries * (s.node.ndim - 1)
+            for s in self._first.steps
+            if isinstance(s.node.operation, Derived)
+        )
         return self._first.peak_bytes + math.ceil(grown)
 
     @cached_property
@@ -174,11 +175,9 @@ class Plan:
             lines.append(describe_flops(self.written_flops, self.term_flops, self.flops))
         if self.ranks > 1:
             lines += [*describe_ranks(self.by_rank), *describe_mapping(self.mapping, self._counts.moves)]
-            further = enumerate(compacted_inputs(self.mapping), len(self.mapping.present))
-            lines += [
-                f"Rank {self._fullest}'s blocks and steps:",
-                *(f"  in{n} is in{own[0]}, compacted" for n, own in further),
-            ]
+            lines.append(f"Rank {self._fullest}'s blocks and steps:")
+            derived = (step.node.operation for step in self._first.steps)
+            lines += [f"  in{own.position} is in{own.source}, compacted" for own in derived if isinstance(own, Derived)]
         return "\n".join([*lines, *describe_steps(self._first, loops, self._patterns(), dict(self._choices))])
 
     def __repr__(self) -> str:

@@ -39,6 +39,32 @@ def compacted(tensor: Stored, modes: tuple[int, ...]) -> Stored:
     return tensor.derived[key]
 
 
+def halves(pattern: Pattern, mode: int, run: range) -> list[tuple[Pattern, np.ndarray]]:
+    """The entries whose coordinate in `mode` is in `run`, counted from its start, and the others. Cached.
+
+    Each comes with the positions of its entries.
+    """
+    if (key := ("halves", mode, run)) not in pattern.derived:
+        columns, shape = pattern.columns(), pattern.shape
+        is_inside = (columns[mode] >= run.start) & (columns[mode] < run.stop)
+        inside, outside = (np.flatnonzero(own).astype(index_type(pattern.nnz)) for own in (is_inside, ~is_inside))
+        near = (take(own, inside) - run.start * (m == mode) for m, own in enumerate(columns))
+        pattern.derived[key] = [
+            (Pattern.from_sorted(near, (*shape[:mode], len(run), *shape[mode + 1 :]), len(inside)), inside),
+            (Pattern.from_sorted((take(own, outside) for own in columns), shape, len(outside)), outside),
+        ]
+    return pattern.derived[key]
+
+
+def half(tensor: Stored, mode: int, run: range, outer: bool) -> Stored:
+    """One of the `halves`. The `outer` one is compacted in all its modes. Cached."""
+    if (key := ("half", mode, run, outer)) not in tensor.derived:
+        pattern, positions = halves(tensor.pattern, mode, run)[outer]
+        own = Stored(pattern, take(tensor.values, positions))
+        tensor.derived[key] = compacted(own, tuple(range(len(pattern.shape)))) if outer else own
+    return tensor.derived[key]
+
+
 def expanded(tensor: Stored, rows: Mapping[int, np.ndarray], shape: tuple[int, ...]) -> Stored:
     """`rows` has the coordinates that some modes had before they were compacted."""
     return _renumbered(tensor, ("expanded", shape), list(rows), shape, lambda mode, own: take(rows[mode], own))
