@@ -13,6 +13,7 @@ from einloom.backends.cpu.dense.steps import StridedRunner
 from einloom.backends.cpu.runner import KernelRunner
 from einloom.distributed.mpi import world
 from einloom.distributed.patterns import Block, recalled, shared_profile, touches_of
+from einloom.distributed.transport import Transport
 from einloom.mapping.cuts import LEAST_ENTRIES
 from einloom.mapping.mapping import Mapping
 from einloom.mapping.placement import replicated
@@ -21,7 +22,16 @@ from einloom.mapping.sites import followed_inputs
 from einloom.runtime.executor import Executor
 from einloom.runtime.plan import Plan
 from einloom.runtime.touring import TouringExecutor
+from einloom.schedule.steps import Schedule
 from einloom.storage.profile import Profile
+
+
+def _executor(plan: Plan, steps: Schedule, transport: Transport | None) -> Callable[[list], list]:
+    if plan.setting.device == "cpu":
+        return (partial(TouringExecutor, plan) if steps.sweeps else Executor)(steps, transport)
+    from einloom.runtime.replay import device_executor  # which loads Triton
+
+    return device_executor(steps, plan.setting.device, plan.setting.replay)
 
 
 class Call:
@@ -29,7 +39,7 @@ class Call:
         self.captured, self._returned, self._signatures = traced.captured, traced.returned, traced.signatures
         self._transport = world() if traced.distributed else None
         steps = plan.schedule(self._transport.rank if self._transport else 0)
-        self._execute = (partial(TouringExecutor, plan) if steps.sweeps else Executor)(steps, self._transport)
+        self._execute = _executor(plan, steps, self._transport)
         self._derived = sorted(
             (op.position, op.source, op.derive)
             for op in (s.node.operation for s in steps.steps)

@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Callable
+from functools import cache
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,28 +25,30 @@ from einloom.storage.stored import (
     from_coordinates,
 )
 
+DEVICE_TYPES = {"cuda"}  # of PyTorch, whose tensors go to the GPU back end
 _INDEX_TYPES = (np.dtype(np.int32), np.dtype(np.int64))
 
 
 class Signature(NamedTuple):
     """All that a plan may know of an operand. Readers return it as a plain tuple, which is quicker to make."""
 
-    library: str  # numpy, scipy, pydata, torch, einloom, or float or complex for a Python number
+    library: str  # numpy, scipy, pydata, torch, cupy, einloom, or float or complex for a Python number
     shape: tuple[int, ...]
     dtype: np.dtype
     nnz: int | None = None
     turn: tuple[int, ...] = ()  # the operand's modes, if the data and `shape` are of a transpose, as for CSC arrays
     layout: Layout | None = None
     blocks: Blocks | None = None  # the data is then their flat values
+    device: str = "cpu"
 
     def spec(self, name: str) -> Spec:
-        return Spec(self.shape, checked_dtype(self.dtype, name), self.nnz, blocks=self.blocks)
+        return Spec(self.shape, checked_dtype(self.dtype, name), self.nnz, self.device, self.blocks)
 
     @property
     def seen(self) -> Spec:
         """The operand as its user sees it."""
         shape = tuple(self.shape[mode] for mode in self.turn) or self.shape
-        return Spec(shape, self.dtype.newbyteorder("="), self.nnz, blocks=self.blocks)
+        return Spec(shape, self.dtype.newbyteorder("="), self.nnz, self.device, self.blocks)
 
 
 Reader = Callable[[Any, str], tuple[tuple, Any]]  # from an operand and its name to its signature and its data
@@ -74,7 +78,7 @@ def reader_of(kind: type) -> Reader | None:
     if issubclass(kind, Held):
         return _read_held
     if kind is Spec:
-        return lambda spec, _: (("einloom", spec.shape, spec.dtype, spec.nnz), None)
+        return lambda spec, _: (("einloom", spec.shape, spec.dtype, spec.nnz, (), None, None, spec.device), None)
     if kind in (float, complex):
         return lambda number, _: ((kind.__name__, (), np.dtype(kind)), np.array(number))
     if kind is np.ndarray:
@@ -85,6 +89,10 @@ def reader_of(kind: type) -> Reader | None:
         return _read_pydata
     if _is_a(kind, "torch", "Tensor"):
         return _read_torch
+    if _is_a(kind, "cupy", "ndarray"):
+        return _on_gpu().read_cupy
+    if _is_a(kind, "cupyx.scipy.sparse", "spmatrix"):
+        return _on_gpu().read_cupy_sparse
     if _is_a(kind, "numpy.ma", "MaskedArray"):
         raise TypeError("masked arrays are not supported: fill them, or pass their entries as a sparse tensor")
     static = issubclass(kind, Operators | np.integer | np.bool_ | np.str_ | type)
@@ -101,6 +109,8 @@ def read_operand(operand: Any, name: str) -> tuple[Signature, Tensor]:
 
 def whole(signature: Signature, data: Tensor) -> Tensor:
     """The operand itself, checked, from what its reader gave."""
+    if signature.device != "cpu":
+        raise TypeError(f"this takes a tensor on the CPU, but was given one on {signature.device}")
     if not isinstance(data, Stored):
         return data if signature.blocks is None else from_blocks(signature.blocks, data)
     return data.transposed(signature.turn) if signature.turn else data.checked()
@@ -110,9 +120,9 @@ def is_sparse(operand: Any) -> bool:
     kind = type(operand)
     if isinstance(operand, Held):
         return operand._signature[3] is not None
-    return reader_of(kind) in (_read_scipy, _read_pydata) or (
-        _is_a(kind, "torch", "Tensor") and not _is_strided(operand)
-    )
+    if _is_a(kind, "torch", "Tensor"):
+        return not _is_strided(operand)
+    return _is_a(kind, "cupyx.scipy.sparse", "spmatrix") or reader_of(kind) in (_read_scipy, _read_pydata)
 
 
 def is_compressed_matrix(operand: Any) -> bool:
@@ -123,6 +133,20 @@ def is_compressed_matrix(operand: Any) -> bool:
 def _is_a(kind: type, module: str, name: str) -> bool:
     """Without importing `module`: if it is not loaded, nothing is one of its classes."""
     return issubclass(kind, getattr(sys.modules.get(module), name, ()))
+
+
+@cache
+def require_gpu_extra() -> None:
+    if missing := [name for name in ("torch", "triton") if find_spec(name) is None]:
+        raise ImportError(f'running on a GPU needs {" and ".join(missing)}: pip install "einloom[gpu]"')
+
+
+@cache
+def _on_gpu() -> Any:
+    require_gpu_extra()
+    from einloom.api.gpu import operands
+
+    return operands
 
 
 def _read_held(tensor: Held, _: str) -> tuple[tuple, Tensor]:
@@ -186,15 +210,17 @@ def _read_pydata(array: Any, name: str) -> tuple[tuple, Tensor]:
 
 def _read_torch(tensor: Any, name: str) -> tuple[tuple, Tensor]:
     torch = sys.modules["torch"]
-    if tensor.device.type != "cpu":
-        raise TypeError(f"{name} is on the device {tensor.device}, but einloom runs on the CPU only")
     if tensor.requires_grad and torch.is_grad_enabled():
         raise TypeError(f"{name} requires a gradient, which einloom does not compute; detach it or use torch.no_grad()")
-    if _is_strided(tensor):
+    if not (is_dense := tensor.layout == torch.strided) and tensor.dense_dim():
+        raise TypeError(f"{name} is a hybrid sparse tensor; convert it with to_dense().to_sparse()")
+    if (kind := tensor.device.type) in DEVICE_TYPES:
+        return _on_gpu().read_torch(tensor, name)
+    if kind != "cpu":
+        raise TypeError(f"{name} is on the device {tensor.device}, but einloom runs on the CPU and on CUDA devices")
+    if is_dense:
         array = tensor.numpy(force=True)
         return ("torch", array.shape, array.dtype), array
-    if tensor.dense_dim():
-        raise TypeError(f"{name} is a hybrid sparse tensor; convert it with to_dense().to_sparse()")
     if tensor.layout == torch.sparse_csr and tensor.ndim == 2:
         pointers, columns, values = tensor.crow_indices().numpy(), tensor.col_indices().numpy(), tensor.values()
         return _snapshot("torch", _borrow(tuple(tensor.shape), pointers, columns, values.numpy(force=True), name))

@@ -7,6 +7,7 @@ from typing import Any, overload
 
 from einloom.api.arguments import flatten, is_operand, leaves, rebuild
 from einloom.api.call import Call, agree_on, call_token, new_call
+from einloom.api.devices import memory_of
 from einloom.api.family import DEFAULT_RANKS, Family, build_family
 from einloom.api.plans import ProgramPlan, failing_together, present_layouts, refuse_stand_ins
 from einloom.api.shortcuts import Shortcuts
@@ -19,7 +20,6 @@ from einloom.graph.tracer import CAPTURE
 from einloom.machine.cache import BoundedCache
 from einloom.machine.constants import Machine, configured_machine
 from einloom.machine.host import get_num_threads
-from einloom.machine.memory import total_memory
 from einloom.mapping.grids import checked_ranks
 from einloom.runtime.plan import Setting
 from einloom.runtime.planner import make_plan
@@ -28,9 +28,11 @@ from einloom.runtime.planner import make_plan
 class Program:
     """A traced function. It is traced and planned again for each new set of shapes, types and static arguments."""
 
-    def __init__(self, function: Callable, reorder: bool = True, memory_limit: int | None = None) -> None:
+    def __init__(
+        self, function: Callable, reorder: bool = True, memory_limit: int | None = None, replay: bool = False
+    ) -> None:
         functools.update_wrapper(self, function)
-        self._function, self._reorder, self._memory_limit = function, reorder, memory_limit
+        self._function, self._reorder, self._memory_limit, self._replay = function, reorder, memory_limit, replay
         self._calls: BoundedCache[Call] = BoundedCache()
         self._shortcuts = Shortcuts()
 
@@ -132,10 +134,9 @@ class Program:
             ranks, threads, memory, machine = job.ranks, job.threads, job.memory, machine or job.machine
         else:  # this host's memory is no limit on ranks that are only imagined
             ranks, threads, machine = ranks or 1, get_num_threads(), machine or configured_machine() or Machine()
-            memory = total_memory() if ranks == 1 else math.inf
-        return Setting(
-            self._reorder, ranks, threads, machine, memory if limit is None else int(limit), limit is not None
-        )
+            memory = memory_of(traced.device) if ranks == 1 else math.inf
+        room = memory if limit is None else int(limit)
+        return Setting(self._reorder, ranks, threads, machine, room, limit is not None, traced.device, self._replay)
 
     def _new_call(self, arguments: tuple, options: dict) -> Call:
         traced = trace(self._function, arguments, options)
@@ -146,14 +147,21 @@ class Program:
 
 
 @overload
-def program(function: Callable, *, reorder: bool = True, memory_limit: int | None = None) -> Program: ...
+def program(
+    function: Callable, *, reorder: bool = ..., memory_limit: int | None = ..., replay: bool = ...
+) -> Program: ...
 @overload
-def program(*, reorder: bool = True, memory_limit: int | None = None) -> Callable[[Callable], Program]: ...
-def program(function: Callable | None = None, *, reorder: bool = True, memory_limit: int | None = None) -> Any:
+def program(
+    *, reorder: bool = ..., memory_limit: int | None = ..., replay: bool = ...
+) -> Callable[[Callable], Program]: ...
+def program(
+    function: Callable | None = None, *, reorder: bool = True, memory_limit: int | None = None, replay: bool = False
+) -> Any:
     """Make a function of tensors a program. With `reorder=False`, products are neither merged nor reordered.
 
-    `memory_limit` bounds `peak_bytes`, by slicing contractions and streaming panels.
+    `memory_limit` bounds `peak_bytes`, by slicing contractions and streaming panels. With `replay`, repeated calls on a
+    GPU run as one CUDA graph, which keeps its memory between them.
     """
     if function is None:
-        return functools.partial(Program, reorder=reorder, memory_limit=memory_limit)
-    return Program(function, reorder, memory_limit)
+        return functools.partial(Program, reorder=reorder, memory_limit=memory_limit, replay=replay)
+    return Program(function, reorder, memory_limit, replay)

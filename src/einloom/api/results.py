@@ -19,6 +19,10 @@ def wrapper(node: Node, layout: Layout, traced: Trace) -> Callable[[Any], Any]:
     """What turns the data of an output into the user's result."""
     from einloom.api.distributed import DistTensor  # which runs programs itself
 
+    if traced.device != "cpu":
+        from einloom.api.gpu import results
+
+        return results.wrapper(node.spec, traced.signatures)
     from_scipy = {signature.library for signature in traced.signatures if signature.nnz is not None} == {"scipy"}
     if traced.distributed:
         return partial(

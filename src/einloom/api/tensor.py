@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from einloom.api.devices import moved
 from einloom.api.eager import Eager, einsum
 from einloom.api.labels import Labels
-from einloom.api.operands import Held, checked_tensor, read_operand, whole
+from einloom.api.operands import Held, Signature, checked_tensor, read_operand, whole
 from einloom.api.results import to_csr
 from einloom.backends.cpu.tuning import TUNING, Tuning
 from einloom.graph.operators import Operators, permutation
@@ -53,7 +54,7 @@ class SparseTensor(Eager):
         self._labels = None if labels is None else Labels(labels).fitting(extents)
 
     @classmethod
-    def _adopt(cls, data: Stored, labels: Labels | None = None) -> "SparseTensor":
+    def _adopt(cls, data: Any, labels: Labels | None = None) -> "SparseTensor":
         tensor = cls.__new__(cls)
         tensor._hold(data)
         tensor._labels = labels
@@ -101,18 +102,32 @@ class SparseTensor(Eager):
 
     def with_values(self, values: ArrayLike) -> "SparseTensor":
         """A tensor with this pattern, and its layouts, and a copy of `values`, which are in the order of `coords`."""
-        array = np.asarray(values)
-        if array.shape != (self.nnz,):
-            raise ValueError(
-                f"with_values needs {self.nnz} values, one for each entry, not an array of shape {array.shape}"
-            )
-        return self._adopt(
-            Stored(self._data.pattern, np.array(array, checked_dtype(array.dtype, "values"))), self.labels
-        )
+        return self._adopt(self._valued(values), self.labels)
+
+    def _valued(self, values: Any) -> Any:
+        array = self._fitting(np.asarray(values))
+        return Stored(self._data.pattern, np.array(array, checked_dtype(array.dtype, "values")))
+
+    def _fitting(self, values: Any) -> Any:
+        if (shape := tuple(values.shape)) != (self.nnz,):
+            raise ValueError(f"with_values needs {self.nnz} values, one for each entry, not an array of shape {shape}")
+        return values
 
     def map(self, function: Callable) -> Any:
         """Apply `function`, which takes and returns an array, to the stored values only."""
-        return self.with_values(function(self.values)) if CAPTURE.get() is None else super().map(function)
+        return self.with_values(self._mapped(function)) if CAPTURE.get() is None else super().map(function)
+
+    def _mapped(self, function: Callable) -> Any:
+        return function(self.values)
+
+    @property
+    def device(self) -> str:
+        """`"cpu"`, or a GPU such as `"cuda:0"`."""
+        return Signature(*self._signature).device
+
+    def to(self, device: Any) -> "SparseTensor":
+        """This tensor if it is on `device`, and else a copy there."""
+        return moved(self, device)
 
     def transpose(self, *axes: Any) -> "SparseTensor":
         order, labels = permutation(axes, self.ndim), self.labels
@@ -153,19 +168,24 @@ class SparseTensor(Eager):
         return SparseTensor, (self._data.pattern.columns(), self._data.values, self.shape, self.labels)
 
     def __repr__(self) -> str:
-        return f"<SparseTensor of shape {self.shape}, {self.dtype}, {self.nnz:,} entries>"
+        place = f", on {self.device}" * (self.device != "cpu")
+        return f"<SparseTensor of shape {self.shape}, {self.dtype}, {self.nnz:,} entries{place}>"
 
 
 def sparse(array: Any) -> SparseTensor:
-    """A snapshot of a SciPy, pydata/sparse or PyTorch array, or of the entries of a dense array that are not zero."""
+    """A snapshot of a sparse array, or of the entries of a dense one that are not zero, on the device where that is."""
     if isinstance(array, SparseTensor):
         return array
     if isinstance(array, Operators) and (not isinstance(array, Held) or array._distributed):
         raise TypeError(f"el.sparse cannot take a {type(array).__name__}; use einsum(..., sparse=True)")
     signature, data = read_operand(array, "the array")
-    dtype, data = checked_dtype(signature.dtype, "the array"), whole(signature, data)
-    if not data.shape:
+    if not signature.shape:
         raise ValueError("a sparse tensor needs at least one mode")
+    if signature.device != "cpu":
+        from einloom.api.gpu.tensor import DeviceSparseTensor
+
+        return DeviceSparseTensor._snapshot(data, signature.turn)
+    dtype, data = checked_dtype(signature.dtype, "the array"), whole(signature, data)
     data = data if isinstance(data, Stored) else from_dense(data)
     return SparseTensor._adopt(Stored(data.pattern, data.values.astype(dtype)))
 

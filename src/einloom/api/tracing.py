@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,15 @@ import numpy as np
 from einloom.api.arguments import flatten, is_operand, rebuild
 from einloom.api.operands import Held, Signature
 from einloom.graph.contraction import rearranged
+from einloom.graph.indexing import Take
 from einloom.graph.nodes import Graph, Input, Node, leaf
 from einloom.graph.spec import Spec
 from einloom.graph.tracer import CAPTURE, Tracer, lift
 from einloom.graph.verify import verify
 from einloom.storage.pattern import Pattern
 from einloom.storage.stored import Stored
+
+CAPTURED_BYTES = 1 << 23  # of a NumPy array, such as np.eye(1024), that a program on a GPU may use
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,28 @@ class Trace:
     @property
     def distributed(self) -> bool:
         return any(signature.layout for signature in self.signatures)
+
+    @cached_property
+    def device(self) -> str:
+        """The one that it runs on. Numbers, positions to take and small arrays that it made may come from the host."""
+        signatures = self.signatures
+        if (first := next((n for n, own in enumerate(signatures) if own.device != "cpu"), None)) is None:
+            return "cpu"
+        device, given = signatures[first].device, len(signatures) - len(self.captured)
+        taken = (node.operands[1].operation for node in self.graph.nodes if isinstance(node.operation, Take))
+        positions = {operation.position for operation in taken if isinstance(operation, Input)}
+        for position, own in enumerate(signatures):
+            if own.layout or own.blocks is not None:
+                kind = "distributed" if own.layout else "block-sparse"
+                raise TypeError(
+                    f"operand {first} is on {device}, but operand {position} is {kind}, which needs the CPU"
+                )
+            is_small = position >= given and own.seen.nbytes <= CAPTURED_BYTES
+            is_copied = own.device == "cpu" and own.nnz is None and (not own.shape or is_small or position in positions)
+            if own.device != device and not is_copied:
+                name = f"operand {position}" if position < given else f"the captured {own.seen}"
+                raise ValueError(f"{name} is on {own.device}, but operand {first} is on {device}; move one of them")
+        return device
 
 
 def trace(function: Callable, arguments: tuple, options: dict) -> Trace:

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import NoReturn
@@ -81,6 +82,12 @@ def checked_dtype(dtype: DTypeLike, name: str) -> np.dtype:
     return np.dtype(native.str)
 
 
+def checked_device(device: object) -> str:
+    if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]*))?", name := str(device)):
+        raise ValueError(f'a device is "cpu", "cuda" or one such as "cuda:1", not {device!r}')
+    return "cuda:0" if name == "cuda" else name
+
+
 @dataclass(frozen=True)
 class Spec:
     shape: tuple[int, ...]
@@ -119,10 +126,13 @@ class Spec:
         if self.blocks is not None:
             return f"block-sparse {text} {self.nnz:,} entries in {len(self.blocks):,} blocks"
         count = repr(self.nnz) if self.nnz is None or isinstance(self.nnz, Symbol) else f"~{self.nnz:,}"
-        return text if self.nnz is None else f"sparse {text} {count} entries"
+        place = f" on {self.device}" * (self.device != "cpu")
+        return (text if self.nnz is None else f"sparse {text} {count} entries") + place
 
 
-def spec(shape: Iterable[int | str] | int, dtype: DTypeLike = np.float64, nnz: int | str | None = None) -> Spec:
+def spec(
+    shape: Iterable[int | str] | int, dtype: DTypeLike = np.float64, nnz: int | str | None = None, device: str = "cpu"
+) -> Spec:
     """Stand in for an operand when planning. `nnz` makes it sparse, and a string names a symbolic size.
 
     >>> print(spec((1000, "k"), "float32"))
@@ -138,4 +148,4 @@ def spec(shape: Iterable[int | str] | int, dtype: DTypeLike = np.float64, nnz: i
         if operator.index(nnz) < 0 or (not is_symbolic(extents) and nnz > math.prod(extents)):
             raise ValueError(f"nnz={nnz} does not fit in the shape {extents}")
         nnz = bucket(int(nnz))
-    return Spec(extents, checked_dtype(dtype, "the spec"), nnz)
+    return Spec(extents, checked_dtype(dtype, "the spec"), nnz, checked_device(device))

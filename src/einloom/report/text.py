@@ -14,6 +14,7 @@ from einloom.report.figures import Totals, format_seconds
 from einloom.report.layouts import choice_for, describe_layout
 from einloom.report.tours import describe_tour
 from einloom.schedule.expressions import Access, Apply, Expr, Literal
+from einloom.schedule.gpu.kernels import TiledKernel
 from einloom.schedule.nest import Assign, Block, Declare, Prefetch, Tiles
 from einloom.schedule.nest import Loop as For
 from einloom.schedule.partials import Partial
@@ -120,8 +121,9 @@ def describe_steps(
         if kernel and kernel.job and isinstance(walked := kernel.reads[-1].operation, Input):
             chosen = choice_for(kernel, patterns[walked.position]) if walked.position in patterns else None
             yield from (f"      {line}" for line in describe_layout(kernel, chosen))
-        if isinstance(node.operation, Repeat) and step.body:
-            yield from (f"      {line}" for line in _loop(node.operation.loop, step.body, loops))
+        if step.body:
+            looping = node.operation.loop if isinstance(node.operation, Repeat) else node
+            yield from (f"      {line}" for line in _loop(looping, step.body, loops))
         if kernel and loops:
             buffers = [*(expression(read) for read in kernel.reads[: kernel.nest.operands]), names[node]]
             yield from (f"        {line}" for line in _block(kernel.nest.body, buffers))
@@ -158,7 +160,11 @@ def letters(indices: Indices) -> str:
 
 def _method(step: Step, names: dict[Node, str]) -> str:
     node, kernel = step.node, step.kernel
+    if step.tiled:
+        return _tiled_method(step.tiled, names)
     if kernel is None:
+        if isinstance(node.operation, Contract) and step.orders:
+            return "cuBLAS" + f", stored in mode order {step.orders[-1]}" * (step.orders[-1] != node.output)
         if isinstance(node.operation, Contract):
             return "SpGEMM" + ", masked" * (len(node.operands) > 2)
         if isinstance(node.operation, Strided):
@@ -166,7 +172,7 @@ def _method(step: Step, names: dict[Node, str]) -> str:
             text += " of blocks" * any(form.blocks is not None for form in node.operation.forms)
             turned = step.orders[-1] != node.operation.forms[-1].indices
             return text + ", added in place" * step.in_place + f", stored in mode order {step.orders[-1]}" * turned
-        return "NumPy" if isinstance(node.operation, Map) else str(node.operation)
+        return "library function" if isinstance(node.operation, Map) else str(node.operation)
     text = "generated kernel" + (f", {len(kernel.members)} operations fused" if len(kernel.members) > 1 else "")
     if kernel.tour:
         text += f", walks {kernel.nest.levels} of {len(kernel.tour.nodes)} levels of {names[kernel.reads[-1]]}"
@@ -176,6 +182,18 @@ def _method(step: Step, names: dict[Node, str]) -> str:
     if packed := [names[read] for read, packing in zip(kernel.reads, kernel.packings) if packing.pitch]:
         text += f", aligns {', '.join(packed)}"
     return text
+
+
+def _tiled_method(kernel: TiledKernel, names: dict[Node, str]) -> str:
+    tiles, text = (
+        kernel.nest.tiles,
+        "Triton kernel" + f", {len(kernel.members)} operations fused" * (len(kernel.members) > 1),
+    )
+    if kernel.nest.levels:
+        text += f", walks {names[kernel.reads[-1]]} in mode order {kernel.formula.space.order}"
+    if stride := tiles.stride:
+        text += f", {stride.segments} segments of up to {stride.longest} entries"
+    return text + f", tiles of {' x '.join(str(axis.tile) for axis in tiles.grid) or 1}"
 
 
 def _block(statements: Block, buffers: list[str]) -> Iterator[str]:

@@ -17,7 +17,7 @@ from einloom.mapping.localize import Move
 from einloom.mapping.streaming import Accumulate
 from einloom.native.buffers import RECYCLED_IN_ALL, recycling_up_to
 from einloom.runtime.loops import looped
-from einloom.schedule.steps import Schedule
+from einloom.schedule.steps import Schedule, Step
 from einloom.schedule.strided import Repeat
 from einloom.storage.stored import Stored
 
@@ -33,7 +33,7 @@ class Executor:
             if isinstance(operation, Input):
                 self._inputs.append((number, operation.position))
             elif isinstance(operation, Constant):
-                self._slots[number] = constant_value(step.node).copy()
+                self._slots[number] = self._constant(constant_value(step.node))
             elif isinstance(operation, Move):
                 assert transport is not None
                 # Panels mean that memory is tight, and the plan has room for their staging only while they move.
@@ -46,11 +46,8 @@ class Executor:
                     operation.one_pattern,
                 )
                 self._steps.append((number, moving, step.inputs, step.releases))
-            elif isinstance(operation, Repeat):
-                looping = looped(step, operation.loop, partial(Executor, transport=None))
-                self._steps.append((number, looping, step.inputs, step.releases))
             else:
-                self._steps.append((number, bind(step), step.inputs, step.releases))
+                self._steps.append((number, self._bound(step), step.inputs, step.releases))
             # A running total is a view of its first term, but that is a result of this call and nothing else reads it.
             is_view = isinstance(operation, Opaque) and operation.view and not isinstance(operation, Accumulate)
             if step.inputs and not is_view:
@@ -59,6 +56,21 @@ class Executor:
         # A result shares its values with no input and no other result.
         outputs = schedule.outputs
         self._outputs = [(number, number in fresh and number not in outputs[:n]) for n, number in enumerate(outputs)]
+
+    def _constant(self, value: np.ndarray) -> Any:
+        return value.copy()
+
+    def _bound(self, step: Step) -> Callable:
+        if isinstance(operation := step.node.operation, Repeat):
+            return looped(step, operation.loop, partial(Executor, transport=None))
+        return bind(step)
+
+    @staticmethod
+    def _copied(tensor: Tensor) -> Tensor:
+        if isinstance(tensor, Stored):
+            own = tensor.checked()
+            return Stored(own.pattern, own.values.copy())
+        return np.array(tensor, tensor.dtype.newbyteorder("="))
 
     def single_kernel(self) -> tuple[KernelRunner | StridedRunner, list] | None:
         """If there is one step and it is a kernel: its runner, and each input's position or each constant's value."""
@@ -82,15 +94,8 @@ class Executor:
             slots[number] = run(*picked(slots))
             for released in releases:
                 slots[released] = None
-        return [slots[number] if fresh else copied(slots[number]) for number, fresh in self._outputs]
+        return [slots[number] if fresh else self._copied(slots[number]) for number, fresh in self._outputs]
 
 
 def picker(positions: Sequence[int]) -> Callable[[Sequence], Sequence]:
     return itemgetter(*positions) if len(positions) > 1 else lambda items: [items[n] for n in positions]
-
-
-def copied(tensor: Tensor) -> Tensor:
-    if isinstance(tensor, Stored):
-        own = tensor.checked()
-        return Stored(own.pattern, own.values.copy())
-    return np.array(tensor, tensor.dtype.newbyteorder("="))

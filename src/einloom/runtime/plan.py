@@ -21,6 +21,7 @@ from einloom.optimize.passes import term_by_term
 from einloom.report.figures import Totals, graph_shape
 from einloom.report.mappings import describe_mapping, describe_ranks
 from einloom.report.text import describe_flops, describe_steps, describe_totals
+from einloom.schedule.gpu.scheduler import schedule_on_gpu
 from einloom.schedule.indices import Tour
 from einloom.schedule.scheduler import schedule
 from einloom.schedule.steps import Schedule
@@ -39,6 +40,8 @@ class Setting:
     machine: Machine
     memory_limit: float = math.inf  # bytes on a rank
     strict: bool = False  # the user set the limit, so even an estimate must be within it
+    device: str = "cpu"
+    replay: bool = False  # as a CUDA graph, where the steps allow it
 
 
 def _flops(work: Graph | Schedule) -> int:
@@ -77,6 +80,8 @@ class Plan:
 
     def toured(self, process_rank: int, tours: dict[SweepName, Tour]) -> Schedule:
         graph, setting = localize(self.mapping, process_rank, self.touches), self.setting
+        if setting.device != "cpu":
+            return schedule_on_gpu(graph)
         return schedule(graph, host_target().unit, setting.threads, not setting.strict, tours)
 
     @property

@@ -12,7 +12,7 @@ from einloom.graph.nodes import Contract, Indices, Map, Node
 from einloom.schedule.expressions import POSITION, Access, Apply, Expr, Fold, Index, Literal, cast
 from einloom.schedule.factoring import factor
 from einloom.schedule.fusion import Group, arguments
-from einloom.schedule.indices import IndexSpace, MemoryOrders, Tour
+from einloom.schedule.indices import IndexSpace, Joined, MemoryOrders, Tour
 from einloom.schedule.patterns import Patterns
 
 # Entries of an output. Up to here a sum over a long outer index is cut into chunks that each accumulate a copy in L1.
@@ -40,8 +40,19 @@ class Formula:
     value: Expr
     reduce: str | None
 
+    def points(self, expr: Expr, lanes: int = 1) -> float:
+        """How many scalars, or vectors of `lanes`, `expr` is computed for when nothing is repeated."""
+        return self.space.nodes_at(expr.depth) * math.ceil(_volume(list(expr.dense), self.space) / lanes)
 
-def formulate(group: Group, order: Indices | Tour, patterns: Patterns, memory: MemoryOrders) -> Formula:
+    @property
+    def flops(self) -> float:
+        parts = set(self.value.parts())
+        applied = sum(self.points(p) for p in parts if isinstance(p, Apply) and p.function not in ("cast", "where"))
+        folded = sum(self.points(part.body) for part in parts if isinstance(part, Fold))
+        return applied + folded + (self.points(self.value) if self.reduce else 0)
+
+
+def formulate(group: Group, order: Indices | Joined | Tour, patterns: Patterns, memory: MemoryOrders) -> Formula:
     space, root = IndexSpace(group, order, memory), group.root
     operands: dict[Operand, int] = {}
     computed = np.dtype(np.float32) if root.dtype == np.float16 else root.dtype
@@ -86,8 +97,8 @@ def formulate(group: Group, order: Indices | Tour, patterns: Patterns, memory: M
     reduce = root.operation.reduce if summing and isinstance(root.operation, Contract) else None
     stored = space.output
     if root.sparse and not space.flat:
-        depth = sum(index.sparse for index in stored)
-        stored = (Index(POSITION, depth - 1), *stored[depth:])
+        deepest = max(index.number for index in stored if index.sparse)
+        stored = (Index(POSITION, deepest), *(index for index in stored if not index.sparse))
     return Formula(space, tuple(operands), loops, Access(len(operands), stored, computed), value, reduce)
 
 

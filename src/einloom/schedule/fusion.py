@@ -9,7 +9,7 @@ A group is a root and the producers that are computed inside its loops and never
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -57,8 +57,17 @@ def arguments(node: Node) -> list[tuple[Node, tuple[int, ...]]]:
     return [term for term in node.terms[masked:] if not is_ones(term[0])]
 
 
-def fuse(nodes: Sequence[Node], outputs: Sequence[Node], patterns: Patterns) -> dict[Node, Group | None]:
-    """The nodes that are stored, each with its group if a nest computes it. `nodes` has operands first."""
+def fuse(
+    nodes: Sequence[Node],
+    outputs: Sequence[Node],
+    patterns: Patterns,
+    generated: Callable[[Node], bool] = is_nest,
+    rereads: bool = True,
+) -> dict[Node, Group | None]:
+    """The nodes that are stored, each with its group if a nest computes it. `nodes` has operands first.
+
+    Without `rereads`, no walk over a slice waits for a sum over that slice, so that a slice can be cut into pieces.
+    """
     stored: dict[Node, Group | None] = {}
     group_of: dict[Node, Group] = {}
     readers: dict[Node, list[tuple[Node, tuple[int, ...]]]] = defaultdict(list)
@@ -66,15 +75,18 @@ def fuse(nodes: Sequence[Node], outputs: Sequence[Node], patterns: Patterns) -> 
     for node in reversed(nodes):
         if node not in needed and not readers[node]:
             continue
-        if not is_nest(node):
+        if not generated(node):
             stored[node] = None
             needed.update(node.operands)
             continue
         groups = {group_of[reader] for reader, _ in readers[node]}
-        if node in needed or len(groups) != 1 or not _join(group := groups.pop(), node, readers[node], patterns):
+        waits = not rereads and _walks(node) and not keeps_pattern(node)
+        waits = waits and any(_walks(group_of[reader].passes[reader]) for reader, _ in readers[node])
+        alone = node in needed or len(groups) != 1 or waits
+        if alone or not _join(group := groups.pop(), node, readers[node], patterns):
             stored[node] = group = Group(node, {node: tuple(range(len(node.extents)))})
             group.passes[node], group.paths[node] = node, 1
-            if any(operand.sparse for operand in node.operands):
+            if _walks(node):
                 group.source, modes = patterns.walked(node)
                 group.modes = {mode: index for index, mode in modes.items()}
         group_of[node] = group
@@ -96,7 +108,7 @@ def _join(group: Group, node: Node, readers: list[tuple[Node, tuple[int, ...]]],
     if keeps_pattern(node):
         if len(passes) > 1:
             return False
-    elif any(operand.sparse for operand in node.operands):
+    elif _walks(node):
         if not _join_slices(group, node, variables, patterns):
             return False
         passes = {node}
@@ -137,6 +149,9 @@ def _is_elementwise(node: Node) -> bool:
     return all(extent == 1 for extent in node.extents[node.ndim :])
 
 
+def _walks(node: Node) -> bool:
+    return any(operand.sparse for operand in node.operands)
+
+
 def _reads_once(reader: Node, node: Node, group: Group) -> bool:
-    walks = any(operand.sparse for operand in reader.operands)
-    return not walks and node.size == math.prod(group.root.extents)
+    return not _walks(reader) and node.size == math.prod(group.root.extents)

@@ -4,7 +4,8 @@ import copy
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from itertools import pairwise
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from einloom.graph.nodes import Indices, Node
@@ -27,11 +28,20 @@ class Tour(NamedTuple):
     prefetched: frozenset[int] = frozenset()  # modes whose rows are asked for ahead
 
 
+@dataclass(frozen=True)
+class Joined:
+    """The modes that each level binds. A root that binds none has a single node."""
+
+    levels: tuple[Indices, ...]
+
+
 class IndexSpace:
-    def __init__(self, group: Group, order: Indices | Tour, memory: MemoryOrders) -> None:
-        """The walked tensor has one level for each mode in `order`, unless that is a tour through an arrangement."""
-        self.tour = order if isinstance(order, Tour) else None
-        order = order.arrangement.order if isinstance(order, Tour) else order
+    def __init__(self, group: Group, walk: Indices | Joined | Tour, memory: MemoryOrders) -> None:
+        """Given only an order of modes, the walked tensor has one level for each."""
+        self.tour = walk if isinstance(walk, Tour) else None
+        joined = walk.arrangement if isinstance(walk, Tour) else walk
+        dealt = list(joined.levels) if isinstance(joined, Joined | Arrangement) else [(mode,) for mode in joined]
+        order = tuple(mode for modes in dealt for mode in modes)
         self._group, self._memory, self.order = group, memory, order
         root, source = group.root, group.source
         sizes = {v: node.extents[i] for node, variables in group.variables.items() for i, v in enumerate(variables)}
@@ -45,7 +55,7 @@ class IndexSpace:
         # With nothing but entries and scalars to read, the values are one dense vector and there is no walk.
         self.flat = root.sparse and set(root.output) == set(walked) and group.sliced is None
         self.flat &= all(not variables or (o.size == 1 and set(walked).isdisjoint(variables)) for o, variables in reads)
-        dealt = self.tour.arrangement.levels if self.tour else [(mode,) for mode in order if not self.flat]
+        dealt = [] if self.flat else dealt
         self.levels = len(dealt)
         self.coordinates = tuple(Index(COORDINATE, level) for level in range(self.levels))  # the first of each level
         bound = [Index(COORDINATE, level, slot) for level, modes in enumerate(dealt) for slot in range(len(modes))]
@@ -57,7 +67,7 @@ class IndexSpace:
             self._counts += self.tour.nodes
         elif source is not None:
             entries = Support(frozenset(order), source.spec.entries)
-            self._counts += [entries.project(order[: level + 1], source.shape).tuples for level in range(self.levels)]
+            self._counts += [entries.project(order[:end], source.shape).tuples for end in accumulate(map(len, dealt))]
         if source is not None and self.flat:
             self.entry = (Index(DENSE, 0),)
             self.output: tuple[Index, ...] = self.entry

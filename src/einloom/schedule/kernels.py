@@ -60,7 +60,7 @@ def plan_kernel(group: Group, patterns: Patterns, memory: MemoryOrders, unit: Ve
         fill=None if complete else identity(reduce, formula.target.dtype),
         combine=formula.reduce if nest.root not in space.output else None,
         seconds=_nanoseconds(formula, unit) * 1e-9,
-        flops=_flops(formula),
+        flops=formula.flops,
         members=tuple(reversed(group.variables)),
         reads=tuple(filter(None, [*(operand.node for operand in formula.operands), source])),
         formula=formula,
@@ -77,12 +77,12 @@ def plan_walk(
     assert space.tour is not None
     whole, root = space.tour.arrangement.whole_slices, space.coordinates[0]
     # A row that is added to again and again must not straddle lines, nor end in a mask, which stalls the next load.
-    scatters = formula.reduce and target.dense and _points(target, formula) >= PACK_FROM * _size(target, formula)
+    scatters = formula.reduce and target.dense and formula.points(target) >= PACK_FROM * _size(target, formula)
     width = space.extents[target.indices[-1]] if scatters else 0
     packings, pitch = _packings(formula, None), _pitch(width, target.dtype) if scatters else 0
     nest = place(formula, unit, [*(packing.pitch for packing in packings), pitch], Style())
     far = {statement.access for statement in statements_in(nest.body) if isinstance(statement, Prefetch)}
-    far_lines = sum(_points(access, formula, CACHE_LINE // access.dtype.itemsize) for access in far)
+    far_lines = sum(formula.points(access, CACHE_LINE // access.dtype.itemsize) for access in far)
     shared = formula.reduce and not (whole and root in target.indices)
     return Kernel(
         nest=nest,
@@ -96,7 +96,7 @@ def plan_walk(
         fill=identity(formula.reduce, target.dtype) if formula.reduce else None,
         combine=formula.reduce if shared else None,
         seconds=(_nanoseconds(formula, unit) + FAR_LINE * far_lines) * 1e-9,
-        flops=_flops(formula),
+        flops=formula.flops,
         members=members,
         reads=(*(operand.node for operand in formula.operands if operand.node), source),
         formula=formula,
@@ -167,24 +167,11 @@ def _level_orders(group: Group) -> Iterator[Indices]:
     yield from dict.fromkeys(orders)
 
 
-def _points(expr: Expr, formula: Formula, lanes: int = 1) -> float:
-    """How many scalars, or vectors of `lanes`, `expr` is computed for when nothing is repeated."""
-    space = formula.space
-    return space.nodes_at(expr.depth) * math.ceil(math.prod(space.extents[index] for index in expr.dense) / lanes)
-
-
-def _flops(formula: Formula) -> float:
-    parts = set(formula.value.parts())
-    applied = sum(_points(p, formula) for p in parts if isinstance(p, Apply) and p.function not in ("cast", "where"))
-    folded = sum(_points(part.body, formula) for part in parts if isinstance(part, Fold))
-    return applied + folded + (_points(formula.value, formula) if formula.reduce else 0)
-
-
 def _nanoseconds(formula: Formula, unit: VectorUnit) -> float:
     space, lanes = formula.space, vector_lanes(formula, unit)
     parts = set(formula.value.parts())
-    total = sum(_points(p, formula, lanes) * (COSTLY.get(p.function, 1) if isinstance(p, Apply) else 2) for p in parts)
-    stores = _points(Access(0, formula.loops, formula.target.dtype), formula, lanes)
+    total = sum(formula.points(p, lanes) * (COSTLY.get(p.function, 1) if isinstance(p, Apply) else 2) for p in parts)
+    stores = formula.points(Access(0, formula.loops, formula.target.dtype), lanes)
     fibres = sum(map(space.nodes_at, range(space.levels - 1)))
     entries = space.nodes_at(space.levels - 1)
     return OPERATION * (total + 2 * entries) + FIBRE * fibres + (SCATTER if formula.reduce else 3 * OPERATION) * stores
@@ -206,7 +193,7 @@ def _packing(number: int, operand: Operand, formula: Formula, packed: bool | Non
     pitch = _pitch(width := space.extents[access.indices[-1]], operand.dtype)
     if packed is None:
         size = math.prod(operand.shape)
-        packed = _points(access, formula) >= PACK_FROM * size and size * operand.dtype.itemsize <= PACK_UP_TO
+        packed = formula.points(access) >= PACK_FROM * size and size * operand.dtype.itemsize <= PACK_UP_TO
     return Packing(operand.axes, operand.dtype, width, pitch) if packed else Packing(operand.axes, operand.dtype)
 
 

@@ -25,7 +25,7 @@ from einloom.schedule.patterns import Merge, Merged, Patterns, align_patterns
 from einloom.schedule.sequence import in_lean_order
 from einloom.schedule.steps import Kernel, Schedule, Step
 from einloom.schedule.strided import Product, Repeat, Strided, Sum
-from einloom.schedule.sweeps import SweepName, sweep_of, sweeps_in, unfused
+from einloom.schedule.sweeps import Sweep, SweepName, sweep_of, sweeps_in, unfused
 from einloom.schedule.tiny import is_tiny_system
 from einloom.schedule.tours import stored_tour
 from einloom.storage.arranged import BUILD_BYTES, layout_bytes
@@ -63,10 +63,17 @@ def schedule(
         if isinstance(node.operation, Strided):
             steps.append(_strided(step, node.operation, ChainMap(orders, memory), lean=not adapt))
         elif isinstance(node.operation, Repeat):
-            steps.append(_looped(step, node.operation.loop, partial(schedule, unit=unit, threads=threads, adapt=False)))
+            steps.append(
+                looped_step(step, node.operation.loop, partial(schedule, unit=unit, threads=threads, adapt=False))
+            )
         else:
             steps.append(replace(step, work_bytes=max(sorting, _work_bytes(node, kernel, memory, threads))))
     outputs = tuple(numbers[output] for output in graph.outputs)
+    return finished(steps, outputs, threads, {name: sweep_of(own) for name, own in swept.items()})
+
+
+def finished(steps: list[Step], outputs: tuple[int, ...], threads: int, sweeps: dict[SweepName, Sweep]) -> Schedule:
+    """With each result released after its last reader."""
     last_read = {read: number for number, step in enumerate(steps) for read in step.inputs if read not in outputs}
     own = [bool(step.kernel) or isinstance(step.node.operation, Strided) for step in steps]
     viewed = {
@@ -80,7 +87,6 @@ def schedule(
         releases = {read for read in step.inputs if last_read.get(read) == number}
         spare = tuple(read in releases & owned and step.inputs.count(read) == 1 for read in step.inputs)
         steps[number] = replace(step, releases=tuple(releases), spare=spare, in_place=_is_in_place(step, spare))
-    sweeps = {name: sweep_of(own) for name, own in swept.items()}
     return Schedule(tuple(steps), outputs, _peak_bytes(steps, outputs, threads), sweeps)
 
 
@@ -97,7 +103,7 @@ def _strided(step: Step, operation: Strided, orders: Mapping[Node, Indices], lea
     return replace(step, orders=tuple(own), scratch_bytes=scratch, work_bytes=cast)
 
 
-def _looped(step: Step, node: Node, body: Callable[[Graph], Schedule]) -> Step:
+def looped_step(step: Step, node: Node, body: Callable[[Graph], Schedule]) -> Step:
     """Beside its body's peak, a loop holds a slice of each sparse operand, and it sorts a sparse result."""
     assert isinstance(node.operation, Loop)
 

@@ -9,6 +9,7 @@ import numpy as np
 from einloom.graph.nodes import Graph, Indices, Node
 from einloom.machine.host import VectorUnit
 from einloom.schedule.formula import Formula
+from einloom.schedule.gpu.kernels import TiledKernel
 from einloom.schedule.indices import Tour
 from einloom.schedule.jobs import Job
 from einloom.schedule.nest import Nest
@@ -58,6 +59,7 @@ class Step:
     node: Node
     inputs: tuple[int, ...]  # earlier steps
     kernel: Kernel | None  # without one, the node's operation says it all
+    tiled: TiledKernel | None = None  # in place of `kernel`, on a GPU
     orders: tuple[Indices, ...] = ()  # of a strided step: the modes of each operand and of the result, from the slowest
     in_place: bool = False  # the result is its first input, added to
     scratch_bytes: int = 0  # of a strided product, for each thread
@@ -69,7 +71,7 @@ class Step:
 
     @property
     def flops(self) -> float:
-        return self.node.flops if self.kernel is None else self.kernel.flops
+        return (self.kernel or self.tiled or self.node).flops
 
 
 @dataclass(frozen=True)

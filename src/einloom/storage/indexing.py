@@ -2,23 +2,19 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from einloom.machine.memory import require_memory
 from einloom.storage.stored import Stored, from_coordinates, no_entries
 
+Column = Any  # the 64-bit coordinates of all entries in one mode: an array of NumPy, or of PyTorch on a device
+
 
 def select(tensor: Stored, key: Sequence[int | range], shape: tuple[int, ...]) -> Stored | np.ndarray:
     """One coordinate or a range of them in each mode; a single entry comes back as a dense scalar."""
-    keep, columns = np.ones(len(tensor.values), bool), []
-    for column, part in zip(tensor.pattern.columns(), key):
-        if isinstance(part, range):
-            moved, skipped = np.divmod(column.astype(np.int64) - part.start, part.step)
-            keep &= (skipped == 0) & (moved >= 0) & (moved < len(part))
-            columns.append(moved)
-        else:
-            keep &= column == part
+    keep, columns = selected(_wide(tensor), key)
     if not shape:
         return np.asarray(tensor.values[keep].sum(dtype=tensor.dtype))
     return from_coordinates([column[keep] for column in columns], tensor.values[keep], shape)
@@ -26,10 +22,8 @@ def select(tensor: Stored, key: Sequence[int | range], shape: tuple[int, ...]) -
 
 def diagonal(tensor: Stored, labels: Sequence[int], shape: tuple[int, ...]) -> Stored:
     """The entries whose coordinates agree wherever `labels` do, with one mode per label."""
-    keep, columns = np.ones(len(tensor.values), bool), dict[int, np.ndarray]()
-    for column, label in zip(tensor.pattern.columns(), labels):
-        keep &= columns.setdefault(label, column) == column
-    return from_coordinates([column[keep] for column in columns.values()], tensor.values[keep], shape)
+    keep, columns = on_diagonal(tensor.pattern.columns(), labels)
+    return from_coordinates([column[keep] for column in columns], tensor.values[keep], shape)
 
 
 def take(tensor: Stored, wanted: np.ndarray, mode: int, shape: tuple[int, ...]) -> Stored:
@@ -50,11 +44,44 @@ def take(tensor: Stored, wanted: np.ndarray, mode: int, shape: tuple[int, ...]) 
 def reshape(tensor: Stored, shape: tuple[int, ...]) -> Stored:
     if not len(tensor.values):
         return no_entries(shape, tensor.dtype)
-    old, new = tensor.pattern.columns(), list[np.ndarray]()
-    for before, after in matching_groups(tensor.shape, shape):
-        flat = np.ravel_multi_index(old[before], tensor.shape[before]) if old[before] else np.zeros_like(old[0])
-        new += np.unravel_index(flat, shape[after]) if shape[after] else ()
-    return from_coordinates(new, tensor.values, shape)
+    return from_coordinates(reshaped(_wide(tensor), tensor.shape, shape), tensor.values, shape)
+
+
+def _wide(tensor: Stored) -> list[np.ndarray]:
+    return [column.astype(np.int64) for column in tensor.pattern.columns()]
+
+
+def selected(columns: Sequence[Column], key: Sequence[int | range]) -> tuple[Column, list[Column]]:
+    """Which entries are within `key`, and their coordinates in the modes that stay."""
+    keep, moved = columns[0] >= 0, []
+    for column, part in zip(columns, key):
+        if isinstance(part, range):
+            moved.append((column - part.start) // part.step)
+            keep &= (moved[-1] * part.step + part.start == column) & (moved[-1] >= 0) & (moved[-1] < len(part))
+        else:
+            keep &= column == part
+    return keep, moved
+
+
+def on_diagonal(columns: Sequence[Column], labels: Sequence[int]) -> tuple[Column, list[Column]]:
+    """Which entries' coordinates agree wherever `labels` do, and their coordinates for each label."""
+    keep, distinct = columns[0] >= 0, dict[int, Column]()
+    for column, label in zip(columns, labels):
+        keep &= distinct.setdefault(label, column) == column
+    return keep, [*distinct.values()]
+
+
+def reshaped(columns: Sequence[Column], old: Sequence[int], new: Sequence[int]) -> list[Column]:
+    """The coordinates of the same entries in another shape."""
+    made: list[Column] = []
+    for before, after in matching_groups(old, new):
+        flat, own = columns[0] * 0, list[Column]()
+        for column, extent in zip(columns[before], old[before]):
+            flat = flat * extent + column
+        for extent in reversed(new[after]):
+            flat, own = flat // extent, [flat % extent, *own]
+        made += own
+    return made
 
 
 def matching_groups(old: Sequence[int], new: Sequence[int]) -> Iterator[tuple[slice, slice]]:

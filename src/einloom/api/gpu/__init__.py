@@ -1,0 +1,1 @@
+"""Operands and results on a GPU. Importing a module of this folder loads PyTorch."""
