@@ -38,7 +38,7 @@ def any_option(rng):
         stack.enter_context(mock.patch.object(profile, "MOST", int(rng.choice([40, 10**6]))))
         stack.enter_context(mock.patch.object(schemes, "TOUCHED_UP_TO", 2))
         stack.enter_context(mock.patch("einloom.mapping.loads.Loads.least_move_seconds", lambda *_: 0))
-        stack.enter_context(mock.patch("einloom.mapping.localize.HALO_SHARE", rng.choice([0, 1e9, 1e9])))
+        stack.enter_context(mock.patch("einloom.mapping.halo.HALO_SHARE", rng.choice([0, 1e9, 1e9])))
         luck = lambda _, node, layout: rng.random() * (0.3 if layout.touched else 1)  # noqa: E731
         stack.enter_context(mock.patch.object(refine.Refinement, "_work", luck))
         yield

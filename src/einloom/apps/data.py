@@ -37,10 +37,8 @@ def checked_data(tensor: Any, name: str = "the tensor", dtype: np.dtype | None =
     elif data.dtype != dtype:
         data = data.map(lambda values: values.astype(dtype))
     sums, nonzero = zip(*team_of(data).each(lambda: _squares(data, name)))
-    squares, info = (
-        sum(sums) / (data.layout.parts(Replicated()) if isinstance(data, DistTensor) else 1),
-        np.finfo(dtype),
-    )
+    copies = data.layout.parts(Replicated()) if isinstance(data, DistTensor) else 1
+    squares, info = sum(sums) / copies, np.finfo(dtype)
     if not float(info.tiny) ** 0.7 < squares < float(info.max) ** 0.7 and any(nonzero):
         raise ValueError(f"the values of {name} are too {'large' if squares > 1 else 'small'} for {dtype}; scale them")
     return data, squares
@@ -109,7 +107,7 @@ def checked_start(init: Any, shape: Sequence[int], ranks: Sequence[int], dtype: 
     for mode, (factor, wanted) in enumerate(zip(factors, zip(shape, ranks))):
         if factor.shape != wanted:
             raise ValueError(f"factor {mode} of init must have the shape {wanted}, not {factor.shape}")
-    return [factor.to_dense() if isinstance(factor, SparseTensor) else factor.copy() for factor in factors]
+    return [factor.to_dense() if isinstance(factor, SparseTensor) else np.array(factor) for factor in factors]
 
 
 def relabelled(tensor: SparseTensor, labels: Labels) -> np.ndarray:

@@ -216,10 +216,8 @@ class _Fitting(Generic[Kind]):
             self.team.on_root(partial(models.write, self.path, best.KIND, contents))
 
     def _resume(self, path: Path) -> None:
-        (kind, contents), way_out = (
-            self.team.on_root(partial(models.read, path)),
-            "delete it, or name another checkpoint",
-        )
+        kind, contents = self.team.on_root(partial(models.read, path))
+        way_out = "delete it, or name another checkpoint"
         with reading(path):
             if kind != self.method.kind.KIND or "checkpoint" not in contents:
                 raise ValueError(f"this is a {kind} model, not a checkpoint of {self.method.kind.KIND}; {way_out}")

@@ -76,10 +76,8 @@ def whole_pattern(block: Block, transport: Transport) -> Pattern:
 
 
 def touches_of(mapping: GridMapping, blocks: Mapping[int, Block], transport: Transport, lean: bool) -> Touches:
-    found, patterns = (
-        Touches({}, {}, {} if lean else {position: block[0] for position, block in blocks.items()}),
-        dict[tuple[int, Layout], Pattern](),
-    )
+    found = Touches({}, {}, {} if lean else {position: block[0] for position, block in blocks.items()})
+    patterns: dict[tuple[int, Layout], Pattern] = {}
     layouts = (mapping.running(node) for node in mapping.graph.nodes if node.operands)
     for touch in dict.fromkeys(touch for layout in layouts for _, touch in layout.touched):
         if (key := (touch.position, touch.layout)) not in patterns:

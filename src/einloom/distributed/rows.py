@@ -111,7 +111,7 @@ class RowMove:
         elif self._mode == 0 and total.flags.c_contiguous and total.dtype.char in "fd":
             _add_rows(WHOLE, total, rows, term, term.size // len(rows))
         else:
-            total[(*[slice(None)] * self._mode, rows)] += term
+            total.swapaxes(0, self._mode)[rows] += term.swapaxes(0, self._mode)
 
 
 @generated

@@ -12,9 +12,8 @@ from einloom.graph.spec import Spec
 from einloom.mapping.placement import Box
 from einloom.mapping.routes import Route, RowRoute
 from einloom.storage.levels import index_type
-from einloom.storage.pattern import Pattern
 from einloom.storage.sorting import take, transpose
-from einloom.storage.stored import Stored, from_coordinates
+from einloom.storage.stored import Sorting, Stored
 
 Column = Callable[[int], np.ndarray]  # the entries' coordinates in a mode, within the block that is held
 Chosen = np.ndarray | slice  # entries
@@ -25,8 +24,7 @@ class Known(NamedTuple):
 
     chosen: dict[int, Chosen]
     ends: list[int]  # of each rank's entries among those that arrive
-    pattern: Pattern
-    order: np.ndarray | None  # of those entries in the pattern, unless they arrive in it
+    sorting: Sorting
 
 
 class SparseMove:
@@ -48,11 +46,9 @@ class SparseMove:
         if not transport.agree(token=self._known is None) or self._known is None:
             with transport.uncounted():
                 chosen, ends, columns = self._coordinates(column, len(values))
-            placed = self.assembled([*columns, positions := np.arange(ends[-1], dtype=index_type(ends[-1]))])
-            self._known = Known(chosen, ends, placed.pattern, None if placed.values is positions else placed.values)
-        chosen, ends, pattern, order = self._known
-        values = self._sent(lambda: values, self._dtype, chosen, ends)
-        return Stored(pattern, values if order is None else take(values, order))
+            self._known = Known(chosen, ends, transport.together(lambda: self._sorting(columns, ends[-1])))
+        chosen, ends, sorting = self._known
+        return sorting.stored(self._sent(lambda: values, self._dtype, chosen, ends), self._combine, owned=True)
 
     def exchanged(self, column: Column, values: np.ndarray) -> list[np.ndarray]:
         """From entries in any order: the coordinates and then the values that arrive, in the order of the ranks."""
@@ -90,10 +86,12 @@ class SparseMove:
 
     def assembled(self, arrived: list[np.ndarray]) -> Stored:
         *columns, values = arrived
+        return self._transport.together(lambda: self._sorting(columns, len(values)).stored(values, self._combine, True))
+
+    def _sorting(self, columns: list[np.ndarray], count: int) -> Sorting:
         for own, span in zip(columns, self._wanted):
             own -= own.dtype.type(span.start)
-        shape = tuple(map(len, self._wanted))
-        return self._transport.together(lambda: from_coordinates(columns, values, shape, self._combine, owned=True))
+        return Sorting.of(columns, tuple(map(len, self._wanted)), count)
 
     def _chosen(self, column: Column, count: int) -> dict[int, Chosen]:
         """For each rank that gets some."""

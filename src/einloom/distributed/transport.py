@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -72,7 +72,7 @@ class Transport(ABC):
 
     def on_root(self, work: Callable[[], Result]) -> Result:
         """The result of `work` on rank 0, or its error, on every rank."""
-        return self.each(lambda: None if self.rank else work())[0]
+        return cast(Result, self.each(lambda: None if self.rank else work())[0])
 
 
 class Alone(Transport):

@@ -22,9 +22,8 @@ from einloom.machine.atomic import check_replaceable, replacing
 
 # The formats that may leave their base and shape unsaid.
 _LIST_READERS = {".tns": frostt.read, ".txt": edge_list.read}
-_READERS: dict[str, Callable] = {".mtx": matrix_market.read, ".npy": npy.read, ".npz": npz.read} | dict.fromkeys(
-    harwell_boeing.SUFFIXES, harwell_boeing.read
-)
+_READERS: dict[str, Callable] = {".mtx": matrix_market.read, ".npy": npy.read, ".npz": npz.read}
+_READERS |= dict.fromkeys(harwell_boeing.SUFFIXES, harwell_boeing.read)
 _TEXT_FORMATS = ".tns", ".mtx"  # that ranks read and write in parts
 _WRITERS: dict[str, Callable] = {
     ".tns": frostt.write,

@@ -138,10 +138,8 @@ def _check_lines(text: bytes, before: int, fields: list[str], kind: str) -> None
     lines = re.compile(rf"(?:[ \t]*+(?:{entry})?+[ \t\r]*+\n)*+".encode()).match(text)
     end = lines.end() if lines else 0
     if end < len(text):
-        number, found = (
-            before + text.count(b"\n", 0, end) + 1,
-            text[end : text.index(b"\n", end)].decode(errors="replace"),
-        )
+        number = before + text.count(b"\n", 0, end) + 1
+        found = text[end : text.index(b"\n", end)].decode(errors="replace")
         raise ValueError(
             f"line {number}: expected an entry of a '{kind}' matrix, as {len(fields)} plain numbers: {found[:80]!r}"
         )

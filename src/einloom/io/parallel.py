@@ -50,8 +50,8 @@ def read_entries(path: Path, reader: Callable[..., Entries | np.ndarray | None])
             return reader(stream, team=world())
 
     with reading(path):
-        found = [world().together(portion)]
-    return from_entries(lambda: found.pop()[:3]) if isinstance(found[0], Entries) else distribute(found[0])  # type: ignore[index, return-value]
+        found: list[Any] = [world().together(portion)]  # from which the entries are taken, so that they can be freed
+    return from_entries(lambda: found.pop()[:3]) if isinstance(found[0], Entries) else distribute(found[0])
 
 
 def write_npy(path: Path, tensor: DistTensor) -> None:

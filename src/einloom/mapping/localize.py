@@ -9,19 +9,26 @@ from itertools import count
 import numpy as np
 
 from einloom.graph.blocked import Filled
-from einloom.graph.contraction import is_product
 from einloom.graph.indexing import select
 from einloom.graph.loop import Loop
 from einloom.graph.nodes import Graph, Input, Node, Opaque, leaf, make_node
 from einloom.graph.spec import Spec
 from einloom.mapping.dealing import Deal, deal, within
+from einloom.mapping.halo import Halo, small_halo
 from einloom.mapping.mapping import Mapping, Redistribution
 from einloom.mapping.placement import Box, Layout, Partial, Replicated, Split, Touch, cut
-from einloom.mapping.renumbering import HALO_SHARE, AddRows, Compact, Derived, Expand
+from einloom.mapping.renumbering import (
+    Compact,
+    Derived,
+    Expand,
+    compacted_in_place,
+    compacted_modes,
+    without_compaction,
+)
 from einloom.mapping.routes import Panel, Route, RowRoute, Touches, hops, route, row_route
 from einloom.mapping.streaming import Accumulate, streamed_index
 from einloom.storage.blocks import Blocks, sliced
-from einloom.storage.compaction import compacted, half, halves, occupied
+from einloom.storage.compaction import compacted
 
 
 @dataclass(frozen=True)
@@ -80,20 +87,6 @@ def collective(source: Layout, target: Layout) -> str:
     return "all-gather" if changes and all(new == Replicated() for _, new in changes) else "all-to-all"
 
 
-def _compacted_modes(tensor: Node, layout: Layout) -> tuple[int, ...]:
-    return tuple(mode for mode, touch in layout.touched if touch.compacts and tensor.sparse)
-
-
-def without_compaction(tensor: Node, layout: Layout) -> Layout:
-    """The layout in which `tensor` moves."""
-    return layout.plain() if _compacted_modes(tensor, layout) else layout
-
-
-def _compacted_in_place(move: Redistribution) -> tuple[int, ...]:
-    stays = move.source.simplified() == move.target.plain().simplified()
-    return _compacted_modes(move.tensor, move.target) if stays else ()
-
-
 def localize(mapping: Mapping, process_rank: int, touches: Touches | None = None) -> Graph:
     """Without the rank's `touches`, the graph has estimates of their numbers, and cannot be run."""
     return mapping.graph if mapping.grid == (1,) else _Localizing(mapping, process_rank, touches).graph()
@@ -125,8 +118,8 @@ class _Localizing:
                 operation = replace(operation, nnz=math.ceil(self._entries(node, layout)))
             if node in mapping.panels:
                 self.local[node] = self._streamed(node, extents, mapping.panels[node])
-            elif with_halo := self._with_halo(node, extents):
-                self.local[node] = with_halo
+            elif halo := small_halo(mapping, node, self.rank, self.touches):
+                self.local[node] = self._with_halo(halo, extents)
             else:
                 operands = tuple(map(self._placed, mapping.reads(node)))
                 self.local[node] = replace(node, operation=operation, operands=operands, extents=extents)
@@ -155,21 +148,21 @@ class _Localizing:
         (tensor, source, target, *_), held = read, self.local[read.tensor]
         if source.touched and source.simplified() == target.simplified():
             return held
-        if isinstance(held.operation, Input) and (modes := _compacted_in_place(read)):
+        if isinstance(held.operation, Input) and (modes := compacted_in_place(tensor, source, target)):
             return self._derived(held, partial(compacted, modes=modes), self._extents(tensor.shape, target))
-        if _compacted_modes(tensor, source):
+        if compacted_modes(tensor, source):
             box = source.block(tensor.shape, self.rank)
             rows = {mode: self.touches.rows[touch] - box[mode].start for mode, touch in source.touched}
             held = self._step(Expand(rows), tensor, source := source.plain(), held)
-        modes = _compacted_modes(tensor, target)
+        modes = compacted_modes(tensor, target)
         for old, new in hops(tensor.spec, source, without_compaction(tensor, target)):
             held = self._moved(read._replace(source=old, target=new), held, panel, after)
         return self._step(Compact(modes), tensor, target, held) if modes else held
 
     def _moved(self, read: Redistribution, held: Node, panel: Panel | None, after: Node | None) -> Node:
         (tensor, source, target, *_), spec = read, read.tensor.spec
-        way = deal(spec, source, target) or row_route(spec, source, target, self.touches)
-        way = way or route(spec, source, target, panel)
+        special = deal(spec, source, target) or row_route(spec, source, target, self.touches)
+        way = special or route(spec, source, target, panel)
         own = source.block(tensor.shape, self.rank)
         wanted = way.wanted.of(self.rank) if isinstance(way, Route) else target.block(tensor.shape, self.rank)
         if panel and isinstance(way, Deal):  # which moves all panels at once
@@ -200,54 +193,12 @@ class _Localizing:
             Derived(next(self.inputs), nnz, source=source.operation.position, derive=derive), shape, source.dtype, True
         )
 
-    def _with_halo(self, node: Node, extents: tuple[int, ...]) -> Node | None:
-        """A matrix times rows of which this rank owns nearly all. It reads those where they lie, and adds the rest."""
-        reads = sorted(zip(self.mapping.reads(node), node.inputs), key=lambda read: not read[0].tensor.sparse)
-        if not is_product(node) or node.sparse or len(reads) != 2 or len(self.mapping.running(node).touched) != 1:
-            return None
-        ((matrix, both), (block, indices)), ((index, touch),) = reads, self.mapping.running(node).touched
-        pattern, spec = self.touches.patterns.get(touch.position), block.tensor.spec
-        is_plain = isinstance(matrix.tensor.operation, Input) and _compacted_in_place(matrix) and not spec.sparse
-        if not (is_plain and pattern and len(both) == 2) or index < node.ndim or index not in indices:
-            return None
-        mode, other, readers = indices.index(index), both[1 - touch.mode], self.mapping.graph.readers[block.tensor]
-        owned, wanted = (layout.block(spec.shape, self.rank) for layout in (block.source, block.target))
-        is_whole = all(a == b for m, (a, b) in enumerate(zip(owned, wanted)) if m != mode)
-        is_whole &= len(readers) == 1 and len(hops(spec, block.source, block.target)) == 1
-        rows, run = (
-            self.touches.rows[touch],
-            range(*np.clip([owned[mode].start, owned[mode].stop], wanted[mode].start, wanted[mode].stop).tolist()),
-        )
-        far = rows[(rows < run.start) | (rows >= run.stop)]
-        if (
-            not is_whole
-            or other in indices
-            or other >= node.ndim
-            or not 0 < len(far) < HALO_SHARE * (len(rows) - len(far))
-        ):
-            return None
-
-        way, held = row_route(spec, block.source, block.target, self.touches), self.local[block.tensor]
-        assert way is not None
-        way = way._replace(rows=far, asked=way.asked | {self.rank: far[:0]})
-        halo = self._step(
-            Move(next(self.moves), spec, block.source, block.target, None, way, 0), block.tensor, block.target, held
-        )
-        halo = replace(halo, extents=(*halo.extents[:mode], len(far), *halo.extents[mode + 1 :]))
-        near = select(
-            held, [within([run], [own])[0] if m == mode and run != own else None for m, own in enumerate(owned)]
-        )
-        (run,), parts = within([run], [wanted[mode]]), []
-        for outer, (own, _) in enumerate(halves(pattern, touch.mode, run)):
-            shape = tuple(len(occupied(own, m)) for m in (0, 1)) if outer else own.shape
-            derive = partial(half, mode=touch.mode, run=run, outer=bool(outer))
-            terms = (
-                (self._derived(self.local[matrix.tensor], derive, shape, own.nnz), both),
-                ((near, halo)[outer], indices),
-            )
-            parts.append(make_node(node.operation, terms, node.output, node.dtype, False, dict(enumerate(extents))))
-        terms = (parts[0], node.output), (parts[1], ["few" if i == other else i for i in node.output])
-        return make_node(AddRows(occupied(own, 1 - touch.mode), other), terms, node.output, node.dtype, False)
+    def _with_halo(self, halo: Halo, extents: tuple[int, ...]) -> Node:
+        (tensor, source, target, *_), way, held = halo.block, halo.way, self.local[halo.block.tensor]
+        fetched = self._step(Move(next(self.moves), tensor.spec, source, target, None, way, 0), tensor, target, held)
+        fewer = tuple(len(way.rows) if mode == way.mode else n for mode, n in enumerate(fetched.extents))
+        derived = partial(self._derived, self.local[halo.matrix.tensor])
+        return halo.product(extents, held, replace(fetched, extents=fewer), derived)
 
     def _streamed(self, node: Node, extents: tuple[int, ...], panels: int) -> Node:
         index, reads, total = streamed_index(node), self.mapping.reads(node), None

@@ -77,9 +77,8 @@ class Mapping:
     def reads(self, node: Node) -> list[Redistribution]:
         """One for each operand, moved or not."""
         index, reads = streamed_index(node) if node in self.panels else None, []
-        for (operand, own), layout in zip(
-            node.terms, needed(node, self.running(node), self.loads and self.loads.sites)
-        ):
+        layouts = needed(node, self.running(node), self.loads.sites if self.loads else None)
+        for (operand, own), layout in zip(node.terms, layouts):
             read = Redistribution(operand, self.produced(operand), layout)
             reads.append(read._replace(streamer=node, mode=own.index(index)) if index in own else read)
         return reads

@@ -33,7 +33,7 @@ ALIKE_FROM = 32  # ranks, from which rows cost the same from any owners that do 
 
 @dataclass(frozen=True)
 class CutMapping(Mapping):
-    loads: Loads
+    loads: Loads = field(kw_only=True)
     layouts: dict[Node, Layout] = field(default_factory=dict)  # over each node's indices
     final_layouts: tuple[Layout, ...] = ()
 
@@ -111,7 +111,7 @@ class Refinement:
         if lying := self.lying[schemes.position]:
             yield lying
         firsts = (site.anchor.layout(self.first.running(node)) for node, site in schemes.sites.items())
-        grids = [tuple(map(own.parts, (*map(Split, tensor.output), Replicated()))) for own in firsts]
+        grids = [(*(own.parts(Split(mode)) for mode in tensor.output), own.parts(Replicated())) for own in firsts]
         if tensor in self.fixed:  # then only other schemes that can repay a move in every call are of use
             here = sum(loads.longest_seconds(n, own) for n, own in next(schemes.running(self.fixed[tensor])).items())
             here += sum(t.spec.nbytes for rows in schemes.rows for t in rows) * loads.byte_seconds
@@ -208,5 +208,16 @@ class Refinement:
         ends, origin = tuple(tuple(codes(layout.placements)) for layout in finals), first.origin
         origin = ", ".join(filter(None, [origin, "cut by the entries" * bool(loads.patterns)]))
         return CutMapping(
-            self.graph, grid, assignments, ends, first.present, {}, False, first.orders, origin, loads, layouts, finals
+            self.graph,
+            grid,
+            assignments,
+            ends,
+            first.present,
+            {},
+            False,
+            first.orders,
+            origin,
+            layouts,
+            finals,
+            loads=loads,
         )

@@ -6,11 +6,26 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from einloom.graph.nodes import Input, Node, Opaque, Tensor
+from einloom.mapping.placement import Layout
 from einloom.mapping.streaming import Accumulate
 from einloom.storage.compaction import compacted, expanded
 from einloom.storage.stored import Stored
 
 HALO_SHARE = 0.25  # of a rank's own touched rows, under which the others' are multiplied apart, to spare copying those
+
+
+def compacted_modes(tensor: Node, layout: Layout) -> tuple[int, ...]:
+    return tuple(mode for mode, touch in layout.touched if touch.compacts and tensor.sparse)
+
+
+def without_compaction(tensor: Node, layout: Layout) -> Layout:
+    """The layout in which `tensor` moves."""
+    return layout.plain() if compacted_modes(tensor, layout) else layout
+
+
+def compacted_in_place(tensor: Node, source: Layout, target: Layout) -> tuple[int, ...]:
+    """The modes that a move compacts, if it does nothing else."""
+    return compacted_modes(tensor, target) if source.simplified() == target.plain().simplified() else ()
 
 
 @dataclass(frozen=True)

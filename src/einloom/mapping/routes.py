@@ -66,7 +66,9 @@ class RowRoute(NamedTuple):
     rows: np.ndarray
     asked: dict[int, np.ndarray]
 
-    is_local = False
+    @property
+    def is_local(self) -> bool:
+        return False
 
 
 def hop_key(whole: Spec, source: Layout, target: Layout) -> tuple:

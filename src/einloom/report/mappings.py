@@ -9,9 +9,10 @@ import numpy as np
 from einloom.graph.nodes import Constant, Graph, Input, Node
 from einloom.machine.memory import format_bytes
 from einloom.mapping.counts import RankFigures
-from einloom.mapping.localize import collective, without_compaction
+from einloom.mapping.localize import collective
 from einloom.mapping.mapping import Assignment, Mapping, Redistribution
 from einloom.mapping.prices import REPLICATED
+from einloom.mapping.renumbering import without_compaction
 from einloom.report.text import call_text, format_count, letters
 
 LISTED_RANKS = 8

@@ -1,7 +1,7 @@
 """A sparse tensor as the engine holds it: a pattern and its values."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -170,6 +170,36 @@ def _disorder(code: Code, chunk: Chunk, pointers: Array, columns: Array, width: 
     code.return_if((arithmetic.across_lanes("add", [counts.get()]).lane(0) + falls.get()).differs(0), FAILED)
 
 
+class Sorting(NamedTuple):
+    """How entries that were given in some order, perhaps with duplicates, make a pattern."""
+
+    pattern: Pattern
+    order: np.ndarray | None = None  # unless they were in order and distinct
+    starts: np.ndarray | None = None  # of the runs of duplicates in that order, if there are any
+
+    @classmethod
+    def of(cls, columns: Sequence[np.ndarray], shape: tuple[int, ...], count: int) -> "Sorting":
+        """The coordinates must be in range."""
+        keys, bound = linear_keys(columns, shape, count)
+        if np.all(keys[1:] > keys[:-1]):
+            del keys
+            return cls(Pattern.from_sorted(columns, shape, count))
+        order = stable_order(keys, bound)
+        first = run_starts(keys[order])
+        del keys
+        starts = None if first.all() else np.flatnonzero(first)
+        kept = order if starts is None else order[starts]
+        return cls(Pattern.from_sorted((column[kept] for column in columns), shape, len(kept)), order, starts)
+
+    def stored(self, values: np.ndarray, combine: np.ufunc, owned: bool) -> Stored:
+        if self.order is None:
+            return Stored(self.pattern, values if owned else values.copy())
+        values = values[self.order]
+        if self.starts is not None:
+            values = combine.reduceat(values, self.starts, dtype=values.dtype)
+        return Stored(self.pattern, values)
+
+
 def from_coordinates(
     columns: Sequence[np.ndarray],
     values: np.ndarray,
@@ -178,17 +208,7 @@ def from_coordinates(
     owned: bool = False,
 ) -> Stored:
     """Sort entries whose coordinates are in range, and `combine` duplicates. Only `owned` values may be kept."""
-    keys, bound = linear_keys(columns, shape, len(values))
-    if np.all(keys[1:] > keys[:-1]):
-        del keys
-        return Stored(Pattern.from_sorted(columns, shape, len(values)), values if owned else values.copy())
-    order = stable_order(keys, bound)
-    first = run_starts(keys[order])
-    del keys
-    values = values[order]
-    if not first.all():
-        values, order = combine.reduceat(values, np.flatnonzero(first), dtype=values.dtype), order[first]
-    return Stored(Pattern.from_sorted((column[order] for column in columns), shape, len(values)), values)
+    return Sorting.of(columns, shape, len(values)).stored(values, combine, owned)
 
 
 def no_entries(shape: tuple[int, ...], dtype: np.dtype) -> Stored:

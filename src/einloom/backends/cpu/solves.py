@@ -28,7 +28,7 @@ def batch_solver(node: Node) -> Callable[..., np.ndarray]:
 
     def solve(*operands: np.ndarray) -> np.ndarray:
         turned = tuple(not own.flags.c_contiguous and own.mT.flags.c_contiguous for own in operands)
-        arrays = tuple(np.require(own.mT if is_so else own, dtype, "CA") for own, is_so in zip(operands, turned))
+        arrays = tuple(np.require(own.mT if is_so else own, dtype, ("C", "A")) for own, is_so in zip(operands, turned))
         if _solve(split, arrays, result := create(), count, rows=rows, columns=columns, turned=turned):
             return np.linalg.solve(*operands) if len(operands) > 1 else np.linalg.inv(*operands)
         return result
@@ -77,8 +77,8 @@ def _solve(
                     upper, lower = entry(pivot, column), entry(row, column)
                     put(pivot, column, code.select(is_larger, lower, upper))
                     put(row, column, code.select(is_larger, upper, lower))
-            size, least = entry(pivot, pivot).intrinsic("fabs"), float(np.finfo(dtype).tiny)
-            code.return_if((~((size > least) & (size < 1 / least))).any(), FAILED)
+            magnitude, least = entry(pivot, pivot).intrinsic("fabs"), float(np.finfo(dtype).tiny)
+            code.return_if((~((magnitude > least) & (magnitude < 1 / least))).any(), FAILED)
             put(pivot, pivot, scale := 1 / entry(pivot, pivot))
             with code.loop(pivot + 1, rows) as row:
                 weight = -(entry(row, pivot) * scale)
