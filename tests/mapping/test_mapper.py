@@ -45,7 +45,9 @@ def brute_force(graph, grid, present, machine):
     def work(node, assignment):
         return mapping({node: assignment}).work_seconds(node, machine)
 
-    needed = functools.cache(mapping({}).needed)
+    @functools.cache
+    def needed(indices, assignment):
+        return Layout(grid, tuple(Split(indices.index(i)) if i in indices else Replicated() for i in assignment))
 
     @functools.cache
     def final(tensor, assignment):
