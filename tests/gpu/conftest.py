@@ -22,3 +22,9 @@ def _stand_in():
         operands.DEVICE_TYPES.add("cpu")
     yield
     operands.DEVICE_TYPES.discard("cpu")
+
+
+def pytest_collection_modifyitems(items):
+    """EINLOOM_TEST_SHARD, as 2/8, keeps every eighth test from the third."""
+    number, count = map(int, os.environ.get("EINLOOM_TEST_SHARD", "0/1").split("/"))
+    items[:] = items[number::count]

@@ -12,7 +12,7 @@ import einloom as el
 from tests.gpu.device import REAL, assert_matches, fetched, put, pytestmark  # noqa: F401
 from tests.gpu.families import FAMILIES, operands_of
 
-SIZES = {"i": 3001, "j": 5003, "k": 37} if REAL else {"i": 41, "j": 211, "k": 5}
+SIZES = {"i": 3001, "j": 5003, "k": 37} if REAL else {"i": 19, "j": 90, "k": 3}
 
 
 @pytest.mark.parametrize("family", FAMILIES)

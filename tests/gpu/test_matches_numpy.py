@@ -36,7 +36,7 @@ def test_any_program_equals_numpys(seed):
 @pytest.mark.parametrize("dtype", [*DTYPES, "u2", "u8"])
 def test_every_type_goes_through_every_kind_of_step(dtype):
     def function(a, b, x):
-        return a @ x, a @ b, a + b, x.T @ x, a.max(axis=0), x.min(axis=1), x[::-2], a[1:, ::2]
+        return a @ x, a @ b, a + b, x.T @ x, a.real.max(axis=0), x.real.min(axis=1), x[::-2], a[1:, ::2]
 
     rng = np.random.default_rng(0)
     arrays = [whole_numbers(rng, (20, 20), dtype, density) for density in (0.2, 0.2, 1)]

@@ -27,9 +27,11 @@ def read_torch(tensor: torch.Tensor, name: str, library: str = "torch") -> tuple
     if layout == torch.strided:
         return (library, shape, dtype, None, (), None, None, device_name(tensor.device)), _plain(tensor)
     if layout == torch.sparse_csr and len(shape) == 2:
-        return _rows(library, shape, tensor.crow_indices(), tensor.col_indices(), tensor.values(), name)
+        return _rows(library, shape, tensor.crow_indices(), tensor.col_indices(), tensor.values().detach(), name)
     if layout == torch.sparse_csc and len(shape) == 2:
-        return _rows(library, shape[::-1], tensor.ccol_indices(), tensor.row_indices(), tensor.values(), name, (1, 0))
+        return _rows(
+            library, shape[::-1], tensor.ccol_indices(), tensor.row_indices(), tensor.values().detach(), name, (1, 0)
+        )
     entries = tensor.to_sparse_coo()
     stored = checked_entries(entries._indices(), entries._values(), shape, name)
     return signature_of(library, stored), stored

@@ -1,5 +1,6 @@
 """Giving results on a GPU back as the kind of array that the operands were."""
 
+import math
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +18,7 @@ def wrapper(spec: Spec, signatures: list[Signature]) -> Callable[[Any], Any]:
     libraries = {signature.library for signature in signatures if signature.device != "cpu"}
     if not spec.sparse:
         return _to_cupy if "cupy" in libraries and "torch" not in libraries else _itself
-    if "torch" in libraries:
+    if "torch" in libraries and math.prod(spec.shape) < 2**63:  # which is all that PyTorch can count
         return _to_coo
     from_cupy = {signature.library for signature in signatures if signature.nnz is not None} == {"cupy"}
     is_held = len(spec.shape) == 2 and spec.dtype.char in "?fdFD" and max(*spec.shape, spec.entries) < 2**31

@@ -1,7 +1,9 @@
 """Printing a tiled nest as a Triton kernel.
 
-Every block has the same axes: for a walk of two levels the segments and the entries, and then the dense indices that
-have tiles. Lanes past the end of an index load 0 and store nothing.
+Every block has the same axes: for a walk of two levels the entries and the segments, and then the dense indices that
+have tiles. Triton deals threads along the last axis, and then along the others from the first. So the axis before the
+last stays in each thread's registers, and there lie the further vectors of a long row. Lanes past the end of an index
+load 0 and store nothing.
 """
 
 import math
@@ -20,7 +22,7 @@ from einloom.schedule.gpu.nests import ENTRY, NODE, PART, TiledNest
 
 FIXED_UP_TO = 1024  # a dense extent up to this is part of the code; longer ones are arguments, so kernels are shared
 UNROLLED_UP_TO = 8  # tiles of a sum inside a walk, so that what they read of the node is loaded once
-SEGMENTS, ENTRIES = 0, 1  # axes
+ENTRIES, SEGMENTS = 0, 1  # axes
 
 Parameter = tuple[str, Index | None]  # beside the buffers, which come first
 
@@ -44,6 +46,13 @@ class _Emitter:
         self.folded: dict[Fold, Number] = {}
         self.axes = self._assigned_axes()
         self.rank = max([2 * (nest.levels == 2), 1, *(axis + 1 for axis in self.axes.values())])
+        self.further: dict[Index, int] = {}  # the second axis of each index whose tile has several vectors
+        sizes = {**nest.tiles.folds, **{own.indices[0]: own.tile for own in nest.tiles.grid}}
+        last = [index for index, axis in self.axes.items() if axis == self.rank - 1 and not index.sparse]
+        if long := [index for index in last if nest.tiles.vector and sizes[index] > nest.tiles.vector]:
+            self.further = dict.fromkeys(long, self.rank - 1)
+            self.axes |= dict.fromkeys(last, self.rank)
+            self.rank += 1
 
     def source(self) -> Source:
         nest, stride = self.nest, self.nest.tiles.stride
@@ -106,7 +115,12 @@ class _Emitter:
     def _bind(self, indices: tuple[Index, ...], start: Value | int, tile: int) -> None:
         """To the tile from `start` of the run `indices`."""
         code, extent = self.code, self._product(indices)
-        lanes = self._lanes(self.axes[indices[0]] if tile > 1 else 0, tile)
+        if indices[0] in self.further:
+            vector = self.nest.tiles.vector
+            vectors = self._lanes(self.further[indices[0]], tile // vector)
+            lanes = code.let("{} * {} + {}", vectors, vector, self._lanes(self.axes[indices[0]], vector))
+        else:
+            lanes = self._lanes(self.axes[indices[0]] if tile > 1 else 0, tile)
         flat = lanes if start == 0 else code.let("{} + {}", start, lanes)
         whole = isinstance(extent, int) and (extent % tile == 0 or (isinstance(start, int) and start + tile <= extent))
         self.masks.update(dict.fromkeys(indices, None if whole else code.let("{} < {}", flat, extent)))
@@ -121,7 +135,9 @@ class _Emitter:
         assert self.nest.tiles.stride
         code, tile, total = self.code, self.nest.tiles.stride.segments, self._parameter("segments")
         blocks = self._tiles_in(total, tile)
-        self.segment = code.let("{} % {} * {} + {}", program, blocks, tile, self._lanes(SEGMENTS, tile))
+        alone = all(self._tiles_in(self._product(indices), own) == 1 for indices, own in self.nest.tiles.grid)
+        block = program if alone else code.let("{} % {}", program, blocks)
+        self.segment = code.let("{} * {} + {}", block, tile, self._lanes(SEGMENTS, tile))
         mask = self.is_segment = self.masks[NODE] = code.let("{} < {}", self.segment, total)
         self.start, self.stop, self.bound[(NODE,)] = (
             self._index_at(name, None, self.segment, mask) for name in ("starts", "stops", "nodes")
@@ -219,7 +235,10 @@ class _Emitter:
 
         def add() -> None:
             number = term()
-            shape = np.broadcast_shapes(self._shape(axis, tile), *(part.shape for part in number))
+            shape = np.broadcast_shapes(
+                self._shape(axis, tile) if index.sparse else self.bound[(index,)].shape,
+                *(part.shape for part in number),
+            )
             if not total:
                 start = arithmetic.literal(code, identity(fold.reduce, fold.dtype), fold.dtype, shape)
                 total.extend(map(code.carried, start))
@@ -243,7 +262,10 @@ class _Emitter:
                 with code.loop(*self._range(index, tile), tile) as start:
                     self._bind((index,), start, tile)
                     add()
-        return arithmetic.reduce_axis(code, fold.reduce, tuple(total), axis, fold.dtype) if tile > 1 else tuple(total)
+        number = tuple(total)
+        for own in [*[self.further.get(index, 0)] * (index in self.further), *[axis] * (tile > 1)]:
+            number = arithmetic.reduce_axis(code, fold.reduce, number, own, fold.dtype)
+        return number
 
     def _range(self, index: Index, tile: int) -> tuple[Value | int, Value | int]:
         extent = self._extent(index)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -63,7 +63,11 @@ class DevicePattern:
         return [self.column(mode) for mode in range(len(self.shape))]
 
     def coordinates(self) -> torch.Tensor:
-        """A new array of shape (ndim, nnz), in 64 bits."""
+        """Of shape (ndim, nnz), in 64 bits. PyTorch copies it only if the caller writes to it."""
+        return torch._lazy_clone(self._coordinates)
+
+    @cached_property
+    def _coordinates(self) -> torch.Tensor:
         coordinates = torch.empty((len(self.shape), self.nnz), dtype=torch.int64, device=self.device)
         for mode in range(len(self.shape)):
             coordinates[mode].copy_(self.column(mode))

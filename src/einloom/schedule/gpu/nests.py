@@ -39,6 +39,7 @@ class Tiles(NamedTuple):
     folds: Mapping[Index, int]
     stride: Stride | None  # for a walk of two levels
     warps: int
+    vector: int = 0  # values of a row that neighbouring threads share, if its tile is longer than that
 
 
 @dataclass(frozen=True, eq=False)
