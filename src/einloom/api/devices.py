@@ -4,13 +4,19 @@ import math
 import sys
 from typing import Any
 
-from einloom.api.operands import DEVICE_TYPES, is_sparse, read_operand, require_gpu_extra
+from einloom.api.operands import DEVICE_TYPES, Held, Signature, is_sparse, read_operand, require_gpu_extra
 from einloom.graph.spec import checked_device
 from einloom.machine.memory import total_memory
 
 
 def device_of(tensor: Any) -> str:
-    return read_operand(tensor, "the tensor")[0].device
+    if isinstance(tensor, Held):
+        return Signature(*tensor._signature).device
+    place: Any = getattr(tensor, "device", None) or getattr(getattr(tensor, "data", None), "device", None)
+    if type(place).__module__.startswith("cupy"):
+        return f"cuda:{place.id}"
+    kind = getattr(place, "type", None)  # as PyTorch names it
+    return f"{kind}:{place.index or 0}" if kind in DEVICE_TYPES else "cpu"
 
 
 def memory_of(device: str) -> float:

@@ -130,6 +130,12 @@ class Program:
     ) -> Setting:
         limit = self._memory_limit if memory_limit is None else memory_limit
         memory: float
+        if traced.device != "cpu":
+            if ranks not in (None, 1):
+                raise ValueError(
+                    "tensors on GPUs cannot be distributed; plan for specs on the CPU with el.Machine.gpu()"
+                )
+            machine = machine or Machine.gpu(memory=None)
         if traced.distributed and ranks in (None, (job := world()).ranks):
             ranks, threads, memory, machine = job.ranks, job.threads, job.memory, machine or job.machine
         else:  # this host's memory is no limit on ranks that are only imagined
@@ -141,7 +147,8 @@ class Program:
     def _new_call(self, arguments: tuple, options: dict) -> Call:
         traced = trace(self._function, arguments, options)
         refuse_stand_ins((arguments, options, traced.captured))
-        setting = self._setting(traced, machine=None if traced.distributed else Machine())  # not some cluster's memory
+        is_plain = traced.device == "cpu" and not traced.distributed
+        setting = self._setting(traced, machine=Machine() if is_plain else None)  # not some cluster's memory
         present = present_layouts(traced.signatures, setting.ranks)
         return new_call(traced, functools.partial(make_plan, traced.graph, present, setting))
 

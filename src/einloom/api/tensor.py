@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from einloom.api.devices import moved
+from einloom.api.devices import device_of, moved
 from einloom.api.eager import Eager, einsum
 from einloom.api.labels import Labels
-from einloom.api.operands import Held, Signature, checked_tensor, read_operand, whole
+from einloom.api.operands import Held, checked_tensor, read_operand, whole
 from einloom.api.results import to_csr
 from einloom.backends.cpu.tuning import TUNING, Tuning
 from einloom.graph.operators import Operators, permutation
@@ -123,7 +123,7 @@ class SparseTensor(Eager):
     @property
     def device(self) -> str:
         """`"cpu"`, or a GPU such as `"cuda:0"`."""
-        return Signature(*self._signature).device
+        return device_of(self)
 
     def to(self, device: Any) -> "SparseTensor":
         """This tensor if it is on `device`, and else a copy there."""

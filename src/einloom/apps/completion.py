@@ -14,6 +14,7 @@ from einloom.api.distributed import DistTensor, distribute
 from einloom.api.tensor import SparseTensor
 from einloom.apps.cp_model import CPModel, starting_factors
 from einloom.apps.data import Start, checked_data, relabelled, require_values
+from einloom.apps.devices import beside, on_host
 from einloom.apps.iteration import State
 from einloom.apps.model import fit_of, from_data
 from einloom.apps.observed import Prior, Slices
@@ -29,7 +30,7 @@ def held_out(data: Any, holdout: Any, seed: int | None) -> tuple[Any, SparseTens
     if holdout is None:
         return data, None
     if not isinstance(holdout, int | float | np.number):
-        other = checked_data(whole(holdout), "holdout", data.dtype)[0]
+        other = checked_data(on_host(whole(holdout)), "holdout", data.dtype)[0]
         if not isinstance(other, SparseTensor) or not other.nnz:
             raise TypeError("holdout must be a share of the entries, or a sparse tensor with some entries")
         if other.labels and data.labels:
@@ -42,7 +43,7 @@ def held_out(data: Any, holdout: Any, seed: int | None) -> tuple[Any, SparseTens
     chosen = np.zeros(data.nnz, bool)
     chosen[np.random.default_rng(seed).choice(data.nnz, count, replace=False)] = True
     if not isinstance(data, DistTensor):
-        return _entries(data, ~chosen), _entries(data, chosen)
+        return beside(data, _entries(own := on_host(data), ~chosen)), _entries(own, chosen)
     data = distribute(data, mode=0)  # so that the ranks have the entries in order
     chosen = chosen[sum(team_of(data).share(data.local.nnz)[: team_of(data).rank]) :][: data.local.nnz]
     known, kept_back = (data._like(_entries(data.local, own)._data, data.layout) for own in (~chosen, chosen))
@@ -87,9 +88,9 @@ class Completion:
         factors, variances, noise = state[:order], state[order:-1], float(state[-1])
         for mode, slices in enumerate(self.slices):
             if ridge is None:
-                prior = Prior.like(factors[mode], noise, variances[mode])
+                prior = Prior.like(factors[mode], noise, dtype, variances[mode])
             else:
-                prior = Prior.fixed(self.rank, ridge, dtype)
+                prior = Prior.fixed(self.rank, ridge, self.data)
             found = slices.solved(factors, variances if ridge is None else None, prior, self.options["nonnegative"])
             factors[mode] = found.rows
             if ridge is None:

@@ -15,6 +15,7 @@ from einloom.api.tensor import SparseTensor
 from einloom.apps.completion import Completion, held_out
 from einloom.apps.cp_model import CPModel, starting_factors
 from einloom.apps.data import Data, Start, checked_data, checked_start, not_negative, require_values, whole_number
+from einloom.apps.devices import replayed
 from einloom.apps.iteration import Loop, State, Step
 from einloom.apps.least_squares import Constants, hadamard, mttkrp, others, solved, with_indices
 from einloom.apps.model import fit_of, from_data
@@ -46,6 +47,7 @@ def cp(
     is a share of the entries, or other entries, to measure the error on. `callback` gets each `Step`, and ends the run
     by returning true. A `checkpoint` file is written on the way, and resumed if it is there. Ctrl-C returns the best
     model so far. For a `DistTensor`, all ranks call it, and each gets the whole model.
+    A tensor on a GPU is fitted there.
 
     >>> round(cp(np.ones((2, 3, 4)), rank=1).fit, 4)
     1.0
@@ -103,7 +105,8 @@ class Alternating:
         require_values(data, squares)
         self.data, self.squares, self.rank, self.init = data, squares, rank, init
         self.options: dict[str, Any] = {"rank": rank, "ridge": ridge, "nonnegative": nonnegative, "completion": False}
-        self._fixed = Constants.of(rank, data.dtype, ridge), nonnegative, not is_sparse(data)
+        self._fixed = Constants.of(rank, data, ridge), nonnegative, not is_sparse(data)
+        self._sweep = replayed(sweep, data)
 
     def start(self, init: Start, rng: np.random.Generator) -> State:
         factors = starting_factors(self.data, self.rank, init, rng, self.squares, self.options["nonnegative"])
@@ -111,7 +114,7 @@ class Alternating:
 
     def sweep(self, state: State) -> tuple[State, float]:
         self.data, state = placed(sweep, self.data, state, *self._fixed)
-        *state, excess = sweep(self.data, state, *self._fixed)
+        *state, excess = self._sweep(self.data, state, *self._fixed)
         return state, fit_of(self.squares + float(excess), self.squares)
 
     def model(self, state: State) -> CPModel:

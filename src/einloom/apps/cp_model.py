@@ -12,6 +12,7 @@ from einloom.api.operands import is_sparse
 from einloom.api.tensor import SparseTensor
 from einloom.apps import streaming
 from einloom.apps.data import Data, Start, checked_data, whole_number
+from einloom.apps.devices import on_host
 from einloom.apps.least_squares import hadamard
 from einloom.apps.model import Model, fit_of
 from einloom.apps.ranks import whole
@@ -72,7 +73,7 @@ class CPModel(Model):
         gain those that are new. A completion model keeps its other factors as they are.
         """
         number, sweeps = self.mode_number(mode), whole_number(sweeps, "sweeps")
-        data, squares = checked_data(whole(slices), "the new slices", self.factors[0].dtype)
+        data, squares = checked_data(on_host(whole(slices)), "the new slices", self.factors[0].dtype)
         data, labels = streaming.aligned(data, self.shape, self.labels, number)
         if self.completion and not isinstance(data, SparseTensor):
             raise TypeError("a completion model needs sparse slices, whose stored entries are the known ones")

@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 
 from einloom.api.blocks import BlockTensor
+from einloom.api.devices import device_of
 from einloom.api.distributed import DistTensor
 from einloom.api.labels import Labels
 from einloom.api.operands import is_sparse, read_operand
+from einloom.api.program import program
 from einloom.api.tensor import SparseTensor, sparse
+from einloom.apps.devices import DeviceArray, on_host
 from einloom.apps.ranks import team_of, whole
 from einloom.mapping.placement import Replicated
 
@@ -24,7 +27,8 @@ def checked_data(tensor: Any, name: str = "the tensor", dtype: np.dtype | None =
     """The tensor with finite values in single or double precision, and the sum of their squares."""
     data: Any = tensor
     if not isinstance(tensor, DistTensor):
-        data = sparse(tensor) if is_sparse(tensor) else read_operand(tensor, name)[1]
+        dense = DeviceArray if device_of(tensor) != "cpu" else lambda array: read_operand(array, name)[1]
+        data = sparse(tensor) if is_sparse(tensor) else dense(tensor)
     elif isinstance(tensor.local, BlockTensor):
         raise TypeError(f"{name} is distributed in blocks; distribute el.sparse of it instead")
     if data.dtype.kind not in "biuf":
@@ -35,7 +39,8 @@ def checked_data(tensor: Any, name: str = "the tensor", dtype: np.dtype | None =
     if isinstance(data, np.ndarray):
         data = np.ascontiguousarray(data, dtype)
     elif data.dtype != dtype:
-        data = data.map(lambda values: values.astype(dtype))
+        is_dense = isinstance(data, DeviceArray)
+        data = DeviceArray(data.astype(dtype)) if is_dense else data.map(lambda values: values.astype(dtype))
     sums, nonzero = zip(*team_of(data).each(lambda: _squares(data, name)))
     copies = data.layout.parts(Replicated()) if isinstance(data, DistTensor) else 1
     squares, info = sum(sums) / copies, np.finfo(dtype)
@@ -44,8 +49,11 @@ def checked_data(tensor: Any, name: str = "the tensor", dtype: np.dtype | None =
     return data, squares
 
 
-def _squares(data: Data, name: str) -> tuple[float, bool]:
+def _squares(data: Any, name: str) -> tuple[float, bool]:
     """Of this rank's values, which must be finite; and whether any is not 0."""
+    if device_of(data) != "cpu":
+        squares = float(_summed_squares(data))
+        return (squares, True) if 0 < squares < math.inf else _squares(on_host(data), name)
     own, corner = (
         (data.local, [part.start for part in data.local_slices]) if isinstance(data, DistTensor) else (data, 0)
     )
@@ -61,6 +69,11 @@ def _squares(data: Data, name: str) -> tuple[float, bool]:
             + "; replace them, or leave them out of a sparse tensor and use completion=True"
         )
     return squares, bool(squares or values.any())
+
+
+@program
+def _summed_squares(data: Any) -> Any:
+    return np.square(data.astype(float)).sum()
 
 
 def require_values(data: Data, squares: float) -> None:
@@ -103,7 +116,9 @@ def checked_start(init: Any, shape: Sequence[int], ranks: Sequence[int], dtype: 
     given = list(getattr(init, "factors", init))
     if len(given) != len(shape):
         raise ValueError(f"init needs a factor for each of {len(shape)} modes, not {len(given)}")
-    factors = [checked_data(whole(factor), f"factor {mode} of init", dtype)[0] for mode, factor in enumerate(given)]
+    factors = [
+        checked_data(on_host(whole(factor)), f"factor {mode} of init", dtype)[0] for mode, factor in enumerate(given)
+    ]
     for mode, (factor, wanted) in enumerate(zip(factors, zip(shape, ranks))):
         if factor.shape != wanted:
             raise ValueError(f"factor {mode} of init must have the shape {wanted}, not {factor.shape}")

@@ -13,6 +13,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from einloom.apps.data import Data, Start, not_negative, whole_number
+from einloom.apps.devices import beside, on_host
 from einloom.apps.model import Model
 from einloom.apps.progress import Display
 from einloom.apps.ranks import deferred_interrupts, team_of, whole
@@ -91,6 +92,10 @@ class Loop:
 
     def run(self, method: Method[Kind]) -> Kind:
         return _Fitting(self, method).finished()
+
+
+def _fetched(state: State) -> State:
+    return [on_host(whole(array)) for array in state]
 
 
 class _Fitting(Generic[Kind]):
@@ -181,7 +186,10 @@ class _Fitting(Generic[Kind]):
     def _start(self, restart: int) -> State:
         seed = self.seed
         rng = np.random.default_rng([seed, restart] if restart and seed is not None else seed)
-        return self.method.start("random" if restart else self.method.init, rng)
+        return self._beside_data(self.method.start("random" if restart else self.method.init, rng))
+
+    def _beside_data(self, state: State) -> State:
+        return [beside(self.method.data, array) for array in state]
 
     def _advanced(self, restart: int, state: State, history: list[float]) -> Run:
         state, fit = self.method.sweep(state)
@@ -198,7 +206,7 @@ class _Fitting(Generic[Kind]):
 
     def _later(self, run: Run) -> Callable[[], Kind]:
         return lambda: replace(
-            self.method.model([*map(whole, run.state)]),
+            self.method.model(_fetched(run.state)),
             fit=run.history[-1],
             history=run.history.copy(),
             stopped=run.stopped,
@@ -212,7 +220,7 @@ class _Fitting(Generic[Kind]):
         """The best model, as any file of one, and the run that is under way."""
         if self.path and self.run:
             own = {"options": self.options, "restart": self.run.restart, "history": tuple(self.run.history)}
-            contents = best._contents() | {"checkpoint": own, "state": [*map(whole, self.run.state)]}
+            contents = best._contents() | {"checkpoint": own, "state": _fetched(self.run.state)}
             self.team.on_root(partial(models.write, self.path, best.KIND, contents))
 
     def _resume(self, path: Path) -> None:
@@ -229,4 +237,6 @@ class _Fitting(Generic[Kind]):
             if not abs(change) <= 10 * float(np.finfo(self.method.data.dtype).eps) ** 0.5:
                 raise ValueError(f"this checkpoint is of another tensor; {way_out}")
         self.earlier = best if best.history != own["history"] else None
-        self.run = Run(own["restart"], contents["state"], own["history"], self._stopped(own["history"]))
+        self.run = Run(
+            own["restart"], self._beside_data(contents["state"]), own["history"], self._stopped(own["history"])
+        )

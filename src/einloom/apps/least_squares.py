@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from einloom.api.eager import einsum
+from einloom.apps.devices import beside
 
 ADMM_STEPS = 6  # for a non-negative factor, in each sweep
 
@@ -23,9 +24,9 @@ class Constants(NamedTuple):
     shift: np.ndarray  # added to that: the ridge, and enough for a column of zeros
 
     @classmethod
-    def of(cls, rank: int, dtype: np.dtype, ridge: float) -> "Constants":
+    def of(cls, rank: int, data: Any, ridge: float) -> "Constants":
         """A singular matrix loses eps / bump to rounding, and any other is biased by the bump, which is eps^(2/3)."""
-        info, eye = np.finfo(dtype), np.eye(rank, dtype=dtype)
+        info, eye = np.finfo(data.dtype), beside(data, np.eye(rank, dtype=data.dtype))
         return cls(1 + float(info.eps) ** (2 / 3) * eye, (ridge + float(info.tiny) ** 0.9) * eye)
 
     def steadied(self, gram: Any) -> Any:

@@ -14,6 +14,7 @@ from einloom.api.eager import einsum
 from einloom.api.labels import Labels
 from einloom.api.tensor import SparseTensor
 from einloom.apps.data import Data, checked_data, labels_of, located, relabelled, whole_number
+from einloom.apps.devices import on_host
 from einloom.apps.ranks import whole
 from einloom.io import models
 from einloom.machine.atomic import write_text
@@ -100,7 +101,7 @@ class Model(ABC):
             return [located(self.labels, mode, labels[mode]) for mode in self.labels.modes]
         if labels:
             raise TypeError("predict takes coordinates or labels, not both")
-        if isinstance(coords, SparseTensor):
+        if isinstance(coords := on_host(coords), SparseTensor):
             coords = relabelled(coords, self.labels) if coords.labels and self.labels else coords.coords
         if len(columns := [np.asarray(column) for column in coords]) != len(self.factors):
             raise ValueError(f"coordinates must have the shape ({len(self.factors)}, n), but have {len(columns)} rows")
@@ -113,7 +114,7 @@ class Model(ABC):
 
     def score(self, tensor: Any) -> float:
         """The fit to a tensor of this shape, or with these labels."""
-        data, squares = checked_data(tensor, dtype=self.factors[0].dtype)
+        data, squares = checked_data(on_host(tensor), dtype=self.factors[0].dtype)
         if (labels := labels_of(data)) and self.labels and labels != self.labels:
             data = SparseTensor(relabelled(own := whole(data), self.labels), own.values, self.shape)
         if data.shape != self.shape:

@@ -1,7 +1,6 @@
 """Least squares on the stored entries alone, where each row of a factor has a Gram matrix of its own."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from einloom.api.eager import einsum
 from einloom.api.program import program
 from einloom.api.tensor import SparseTensor
+from einloom.apps.devices import beside, concatenated
 from einloom.apps.least_squares import Constants, mttkrp, others, solved, times, with_indices
 from einloom.apps.ranks import whole
 
@@ -23,15 +23,16 @@ class Prior(NamedTuple):
     ridge: np.ndarray
 
     @classmethod
-    def fixed(cls, rank: int, ridge: float, dtype: np.dtype) -> "Prior":
-        return cls(np.zeros(rank, dtype), np.full(rank, ridge, dtype))
+    def fixed(cls, rank: int, ridge: float, data: Any) -> "Prior":
+        return cls(*(beside(data, np.full(rank, value, data.dtype)) for value in (0, ridge)))
 
     @classmethod
-    def like(cls, factor: np.ndarray, noise: float, variances: np.ndarray | None = None) -> "Prior":
+    def like(cls, factor: np.ndarray, noise: float, dtype: np.dtype, variances: np.ndarray | None = None) -> "Prior":
         """For rows that spread as those of `factor` do, under noise of this variance."""
-        spread = factor.var(0) + (0 if variances is None else variances.mean(0))
-        least = LEAST_SPREAD * np.square(factor).mean() + float(np.finfo(factor.dtype).tiny) ** 0.5
-        return cls(factor.mean(0), noise / np.maximum(spread, least))
+        centre = factor.mean(0)
+        spread = ((factor - centre) ** 2).mean(0) + (0 if variances is None else variances.mean(0))
+        least = LEAST_SPREAD * (factor**2).mean() + float(np.finfo(dtype).tiny) ** 0.5
+        return cls(centre, noise / spread.clip(least))
 
 
 class Solution(NamedTuple):
@@ -46,10 +47,10 @@ class Slices:
 
     def __init__(self, data: SparseTensor, mode: int, rank: int) -> None:
         extent, step = data.shape[mode], max(GRAM_BYTES // (rank**2 * data.dtype.itemsize), 1)
-        self.mode, self.constants = mode, Constants.of(rank, data.dtype, 0)
+        self.mode, self.constants = mode, Constants.of(rank, data, 0)
         self.spans = [slice(start, start + step) for start in range(0, extent, step)]
         blocks = [data] if extent <= step else [data[(*[slice(None)] * mode, span)] for span in self.spans]
-        self.blocks = [(block, block.map(partial(np.ones_like, dtype=bool))) for block in blocks]
+        self.blocks = [(block, block.map(np.isfinite)) for block in blocks]
 
     def solved(
         self, factors: Sequence[np.ndarray], variances: Sequence[np.ndarray] | None, prior: Prior, nonnegative: bool
@@ -61,7 +62,7 @@ class Slices:
             own = [factor[span] if m == mode else factor for m, factor in enumerate(factors)]
             parts.append([*map(whole, _solve(*block, own, moments, mode, prior, self.constants, nonnegative))])
         rows, precision, excess, doubt = zip(*parts)
-        return Solution(np.concatenate(rows), np.concatenate(precision), float(sum(excess)), float(sum(doubt)))
+        return Solution(concatenated(rows), concatenated(precision), float(sum(excess)), float(sum(doubt)))
 
 
 @program

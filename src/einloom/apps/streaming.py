@@ -47,7 +47,7 @@ def updated(
     """The new factors, and their squared error on the old model and the new slices, less those slices' squares."""
     earlier, old = factors[mode], _padded(factors, data.shape, mode, None)
     grams = [einsum("ir,is->rs", factor, factor) for factor in factors]
-    constants, new, state = Constants.of(earlier.shape[1], data.dtype, ridge), old, (grams, grams)
+    constants, new, state = Constants.of(earlier.shape[1], data, ridge), old, (grams, grams)
     for _ in range(sweeps):
         new, state, excess = _sweep(data, old, grams[mode], new, state, mode, constants, ridge, nonnegative)
     new[mode] = np.concatenate([earlier, new[mode]])
@@ -79,9 +79,9 @@ def folded_in(
     earlier, rank = factors[mode], factors[mode].shape[1]
     new = _padded(factors, data.shape, mode, [factor.mean(0) for factor in factors])
     if ridge is None:
-        prior = Prior.like(earlier, error**2 * float(np.square(data.values).sum()) / max(data.nnz, 1))
+        prior = Prior.like(earlier, error**2 * float(np.square(data.values).sum()) / max(data.nnz, 1), data.dtype)
     else:
-        prior = Prior.fixed(rank, ridge, data.dtype)
+        prior = Prior.fixed(rank, ridge, data)
     found = Slices(data, mode, rank).solved(new, None, prior, nonnegative)
     new[mode] = np.concatenate([earlier, found.rows])
     return new, found.excess

@@ -12,6 +12,7 @@ from einloom.api.eager import einsum
 from einloom.api.program import program
 from einloom.api.tensor import SparseTensor
 from einloom.apps.data import Data
+from einloom.apps.devices import on_host
 from einloom.apps.least_squares import others
 
 SPARE_VECTORS, STEPS = 10, 8  # of subspace iteration, as randomised SVDs usually take
@@ -21,7 +22,7 @@ BLOCK_BYTES = 1 << 20  # of a dense tensor that are multiplied at a time
 
 def leading_vectors(data: Data, mode: int, count: int, rng: np.random.Generator) -> np.ndarray:
     extent = data.shape[mode]
-    squared = _square_of(data, mode)
+    squared = _square_of(on_host(data), mode)
     whole = extent <= max(WHOLE_UP_TO, count + SPARE_VECTORS)
     basis = (
         np.eye(extent, dtype=data.dtype) if whole else rng.standard_normal((extent, count + SPARE_VECTORS), data.dtype)

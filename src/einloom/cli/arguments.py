@@ -4,15 +4,17 @@ import inspect
 import re
 import runpy
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import einloom as el
-from einloom.graph.spec import Spec
+from einloom.graph.spec import Spec, checked_device
 
 Threads = Annotated[int | None, typer.Option(min=1, help="Threads on each rank.")]
+Device = Annotated[str, typer.Option(help="cpu, or a GPU: cuda, cuda:1.")]
 
 _EXTENT = r"(?:\d+|[A-Za-z_]\w*)"
 _SHAPE = rf"\d+(?:x\d+)*|{_EXTENT}(?:,{_EXTENT})*,?"
@@ -27,6 +29,11 @@ def operand(text: str) -> Any:
     shape = [int(extent) if extent.isdecimal() else extent for extent in written if extent]
     nnz = match["nnz"]
     return el.spec(shape, match["dtype"] or "float64", int(nnz) if nnz and nnz.isdecimal() else nnz)
+
+
+def imagined_on(device: str, tensor: Any) -> Spec:
+    own = tensor if isinstance(tensor, Spec) else el.spec(tensor.shape, tensor.dtype, getattr(tensor, "nnz", None))
+    return replace(own, device=checked_device(device))
 
 
 def program_and_operands(target: str, operands: list[str], sparse: bool | None = None) -> tuple[el.Program, list]:

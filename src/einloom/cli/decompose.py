@@ -8,9 +8,10 @@ from typing import Annotated, Any
 import typer
 
 import einloom as el
+from einloom.api.devices import moved
 from einloom.apps.model import Model
-from einloom.cli.arguments import Threads, whole_number
-from einloom.cli.job import on_root, say, spread
+from einloom.cli.arguments import Device, Threads, whole_number
+from einloom.cli.job import on_root, say, spread, usable
 from einloom.io import models
 from einloom.machine.atomic import check_replaceable
 from einloom.machine.host import launched_ranks
@@ -57,6 +58,7 @@ def cp(
     decimal: Decimal = None,
     encoding: Encoding = None,
     threads: Threads = None,
+    device: Device = "cpu",
 ) -> None:
     """Fit a CP model, and print its fit and each component's top labels."""
     _decompose(
@@ -84,6 +86,7 @@ def tucker(
     decimal: Decimal = None,
     encoding: Encoding = None,
     threads: Threads = None,
+    device: Device = "cpu",
 ) -> None:
     """Fit a Tucker model, and print its fit and each component's top labels."""
     shape = [whole_number(rank.strip()) for rank in ranks.replace("x", ",").split(",")]
@@ -95,6 +98,7 @@ def _decompose(
 ) -> None:
     """`given` has the command's other options."""
     el.set_num_threads(given["threads"])
+    device = usable(given["device"])
 
     def check() -> None:
         paths = [path.resolve() for path in (file, output, report, given["checkpoint"]) if path]
@@ -114,7 +118,7 @@ def _decompose(
 
     on_root(check)
     options = {name: given[name] for name in ("max_iter", "tol", "seed", "init", "restarts", "checkpoint")}
-    model = fit(_read(file, given), **options)
+    model = fit(moved(_read(file, given), device), **options)
     on_root(finish)
     if model.stopped == "interrupted":
         raise typer.Exit(INTERRUPTED)

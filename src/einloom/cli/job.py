@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import einloom as el
+from einloom.api.devices import present
 from einloom.distributed.mpi import world
 from einloom.machine.host import launched_rank, launched_ranks
 
@@ -20,6 +21,12 @@ def say(text: str) -> None:
 def on_root(work: Callable[[], Any]) -> Any:
     """The result of `work` on rank 0 and None elsewhere; its error on every rank."""
     return work() if launched_ranks() == 1 else world().together(lambda: work() if is_root() else None)
+
+
+def usable(device: str) -> str:
+    if device != "cpu" and launched_ranks() > 1:
+        raise ValueError("--device takes one process, since tensors on GPUs cannot be distributed; leave out mpiexec")
+    return present(device)
 
 
 def spread(tensor: Any) -> Any:

@@ -8,11 +8,12 @@ from typing import Annotated
 import typer
 
 import einloom as el
+from einloom.api.devices import moved
 from einloom.cli import arguments, calibration, decompose
-from einloom.cli.arguments import Threads
+from einloom.cli.arguments import Device, Threads
 from einloom.cli.demo import run_demo
 from einloom.cli.info import show_info
-from einloom.cli.job import is_root, on_root, say, whole
+from einloom.cli.job import is_root, on_root, say, usable, whole
 from einloom.io import check_writable
 from einloom.machine.atomic import check_replaceable, write_text
 from einloom.machine.host import launched_ranks
@@ -42,15 +43,17 @@ def run(
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Without it, the result is printed.")] = None,
     sparse: Sparse = None,
     threads: Threads = None,
+    device: Device = "cpu",
 ) -> None:
     """Compute an einsum of files."""
     el.set_num_threads(threads)
+    device = usable(device)
     if output is not None:
         on_root(lambda: check_writable(output))
         if sparse is None and ".npy" in map(str.lower, output.suffixes):  # which holds dense arrays only
             sparse = False
-    operands = [el.read(file, distributed=launched_ranks() > 1) for file in files]
-    result = el.einsum(subscripts, *operands, sparse=sparse)
+    operands = [moved(el.read(file, distributed=launched_ranks() > 1), device) for file in files]
+    result = moved(el.einsum(subscripts, *operands, sparse=sparse), "cpu")
     if output is None:
         result = whole(result)
         say(_listing(result) if isinstance(result, el.SparseTensor) else str(result))
@@ -73,17 +76,20 @@ def plan(
     memory_limit: Annotated[int | None, typer.Option(min=0, help="Bytes on each rank.")] = None,
     loops: Annotated[bool, typer.Option("--loops", help="Show each kernel's loops.")] = False,
     html: Annotated[Path | None, typer.Option(help="Also write a report to this file.")] = None,
+    device: Device = "cpu",
 ) -> None:
     """Show how a program would run, on any number of ranks, without running it."""
     if html is not None:
         check_replaceable(html)
     sizes = {name: arguments.whole_number(value) for name, value in arguments.assignments(size or []).items()}
     if _is_family(target):
-        if operands or machine or memory_limit is not None or sparse is not None or ranks is None:
+        if operands or machine or memory_limit is not None or sparse is not None or device != "cpu" or ranks is None:
             raise ValueError("a family takes --ranks and --size alone: its operands, machine and limit are built in")
         chosen = el.load_family(target).select(ranks, **sizes)
     else:
         program, stand_ins = arguments.program_and_operands(target, operands or [], sparse)
+        if device != "cpu":  # which need not be there
+            stand_ins = [arguments.imagined_on(device, operand) for operand in stand_ins]
         constants = el.Machine.load(machine) if machine else None
         chosen = program.plan(*stand_ins, ranks=ranks, machine=constants, memory_limit=memory_limit, sizes=sizes)
     say(chosen.explain(loops))

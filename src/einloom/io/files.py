@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from einloom.api.devices import moved
 from einloom.api.distributed import DistTensor, distribute, gather
 from einloom.api.operands import is_sparse
 from einloom.api.tensor import SparseTensor, sparse
@@ -98,7 +99,7 @@ def write(path: str | os.PathLike[str], tensor: Any) -> None:
         return world().on_root(lambda: write(path, whole))
     check_writable(path)
     suffix, zipped = _format_of(path, _WRITERS, "writes")
-    content = _content_of(tensor)
+    content = _content_of(moved(tensor, "cpu"))
     with writing(path), replacing(path) as file:
         _write_to(suffix, zipped, file, content)
 

@@ -5,7 +5,7 @@ import math
 import numbers
 import os
 import tomllib
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,13 @@ from einloom.machine.atomic import write_text
 MACHINE_VARIABLE = "EINLOOM_MACHINE"
 NETWORKS = ("flat", "fat-tree", "dragonfly", "torus")
 FILE_VERSION = 1
+# Nominal figures for nodes of eight SXM cards: flop/s in float64, bytes/s and GB of memory, bytes/s of NVLink one way,
+# and of the node's network, with one link for each card.
+GPUS = {
+    "a100": (19.5e12, 2.0e12, 80, 300e9, 200e9),
+    "h100": (67e12, 3.35e12, 80, 450e9, 400e9),
+    "h200": (67e12, 4.8e12, 141, 450e9, 400e9),
+}
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,15 @@ class Machine:
                 wanted = f"{'whole ' * (kind is int)}number {f'from {least}' if least else 'above 0'}"
                 raise ValueError(f"{field.name} must be a {wanted}, not {value!r}")
             object.__setattr__(self, field.name, kind(value))
+
+    @classmethod
+    def gpu(cls, name: str = "h100", **constants: Any) -> "Machine":
+        """One rank on each GPU of such nodes as `GPUS` lists. `constants` replace the preset's."""
+        if name.lower() not in GPUS:
+            raise ValueError(f"there is no preset for {name!r}; there are {', '.join(GPUS)}")
+        flop_rate, memory_bandwidth, gigabytes, bandwidth, network_bandwidth = GPUS[name.lower()]
+        own = cls(flop_rate, memory_bandwidth, 1e-5, bandwidth, memory=gigabytes * 10**9, ranks_per_node=8)
+        return replace(replace(own, network_bandwidth=network_bandwidth, network_latency=2e-5), **constants)
 
     def between(self, nodes: int) -> tuple[float, float]:
         """The latency, and each rank's bandwidth, when all ranks of `nodes` neighbouring nodes talk at once."""

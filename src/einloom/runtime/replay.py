@@ -2,7 +2,7 @@
 
 from threading import Lock
 from typing import NamedTuple
-from weakref import ReferenceType, ref
+from weakref import ref
 
 import torch
 
@@ -13,10 +13,12 @@ from einloom.graph.nodes import Constant, Input, Map
 from einloom.runtime.gpu import DeviceExecutor
 from einloom.schedule.steps import Schedule, Step
 
+IN_PLACE_BYTES = 1 << 24  # from which a dense input is read where it lies, for as long as it stays there
+
 
 class Recording(NamedTuple):
     graph: torch.cuda.CUDAGraph
-    dense: list[torch.Tensor]  # where it reads its dense inputs; sparse ones it reads in place
+    copies: dict[int, torch.Tensor]  # of the inputs that it does not read in place
     results: list
     faults: list[Fault]
 
@@ -40,22 +42,23 @@ class ReplayingExecutor(DeviceExecutor):
 
     def __init__(self, schedule: Schedule, device: torch.device) -> None:
         super().__init__(schedule, device)
-        self._seen: list[ReferenceType] | None = None
+        self._places: dict[int, object] | None = None  # of the inputs that are read in place
+        self._moving: set[int] = set()  # large dense inputs that have been seen in two places
         self._recording: Recording | None = None
         self._lock, self._stream = Lock(), torch.cuda.current_stream(device)
 
     def _results(self, inputs: list) -> tuple[list, list[Fault]]:
-        sparse = [ref(own) for own in inputs if type(own) is DeviceStored]
-        dense = [own for own in inputs if type(own) is not DeviceStored]
+        if torch.cuda.is_current_stream_capturing():
+            return super()._results(inputs)
         with self._lock:
-            if sparse != self._seen or torch.cuda.is_current_stream_capturing():
-                self._seen, self._recording = sparse, None
+            if not self._lie_as_before(inputs):
+                self._recording = None
                 return super()._results(inputs)
-            if (stream := torch.cuda.current_stream()) != self._stream:  # whose replay may still read the inputs
+            if (stream := torch.cuda.current_stream()) != self._stream:  # whose replay may still read the copies
                 stream.wait_stream(self._stream)
                 self._stream = stream
             recording = self._recording = self._recording or self._recorded(inputs)
-            _copy(recording.dense, dense)
+            _copy([*recording.copies.values()], [inputs[position] for position in recording.copies])
             recording.graph.replay()
             values = [own.values if type(own) is DeviceStored else own for own in recording.results]
             _copy(copies := [torch.empty_like(own) for own in values], values)
@@ -66,12 +69,24 @@ class ReplayingExecutor(DeviceExecutor):
             raise_first(recording.faults)
             return results, []
 
+    def _lie_as_before(self, inputs: list) -> bool:
+        before, places = self._places, dict[int, object]()
+        for position, own in enumerate(inputs):
+            if type(own) is DeviceStored:
+                places[position] = ref(own)
+            elif own.nbytes >= IN_PLACE_BYTES and position not in self._moving:
+                place = places[position] = own.data_ptr(), own.stride()
+                if before and before[position] != place:
+                    self._moving.add(position)
+                    del places[position]
+        self._places = places
+        return places == before
+
     def _recorded(self, inputs: list) -> Recording:
-        own = [tensor if type(tensor) is DeviceStored else tensor.clone() for tensor in inputs]
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, capture_error_mode="thread_local"):
-            results, faults = super()._results(own)
-        return Recording(graph, [tensor for tensor in own if type(tensor) is not DeviceStored], results, faults)
+        copies = {position: own.clone() for position, own in enumerate(inputs) if position not in (self._places or ())}
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), capture_error_mode="thread_local"):
+            results, faults = super()._results([copies.get(position, own) for position, own in enumerate(inputs)])
+        return Recording(graph, copies, results, faults)
 
 
 def _copy(targets: list[torch.Tensor], sources: list[torch.Tensor]) -> None:
