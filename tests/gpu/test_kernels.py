@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -42,6 +43,24 @@ def test_a_row_with_more_pieces_than_one_program_adds_is_summed_in_stages():
 def test_a_long_dense_sum_is_shared_among_programs(subscripts, shape):
     arrays = [np.random.default_rng(0).integers(9, size=shape)] * (subscripts.count(",") + 1)
     assert_matches(el.einsum(subscripts, *map(put, arrays)), np.einsum(subscripts, *arrays))
+
+
+@pytest.mark.parametrize(("dtype", "limits"), [("f4", {}), ("i8", {"MOST_TERMS": 3000}), ("c16", {"MOST_TERMS": 3000})])
+def test_a_sparse_product_in_bins_and_slabs_equals_scipys(dtype, limits):
+    from einloom.backends.gpu.spgemm import matrices
+
+    rng = np.random.default_rng(0)
+    lengths = [0, 1, 2, 3, 5, 9, 14, 80] * (40 if REAL else 1)
+    a = sp.csr_array(
+        (rng.random((len(lengths), 90)) * 90 < np.array(lengths)[:, None]) * rng.integers(1, 4, 90)
+    ).astype(dtype)
+    b = sp.csr_array((rng.random((90, 150)) < rng.choice([0, 0.05, 0.6], (90, 1))) * rng.integers(1, 4, 150)).astype(
+        dtype
+    )
+    with mock.patch.multiple(matrices, BINNED_FROM=1, LONG_SHARE=1, **limits):
+        result = put(a) @ put(b)
+    assert_matches(result, (a @ b).toarray())
+    assert result.coords.tolist() == el.sparse(a @ b).coords.tolist()
 
 
 def test_coordinates_may_pass_32_bits():

@@ -13,7 +13,7 @@ from einloom.backends.gpu.library import by_pytorch
 from einloom.backends.gpu.loops import looped
 from einloom.backends.gpu.products import dense_product
 from einloom.backends.gpu.runner import TiledRunner
-from einloom.backends.gpu.spgemm import sparse_product
+from einloom.backends.gpu.spgemm.tensors import sparse_product
 from einloom.backends.gpu.stored import DeviceStored
 from einloom.graph.loop import Loop
 from einloom.graph.nodes import Contract

@@ -1,0 +1,1 @@
+"""Products of two sparse tensors on a device."""
