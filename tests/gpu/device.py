@@ -1,7 +1,5 @@
 """Operands on the device that the tests have, and their way back."""
 
-import os
-
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -15,11 +13,6 @@ REAL = torch.cuda.is_available()
 DEVICE = "cuda:0" if REAL else "cpu:0"
 needs_gpu = pytest.mark.skipif(not REAL, reason="there is no GPU")
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse CSR|Sparse CSC|Sparse invariant", "ignore::RuntimeWarning")
-
-
-def seeds(count):
-    """EINLOOM_TEST_SEEDS, as FIRST:LAST, searches further."""
-    return range(*map(int, os.environ.get("EINLOOM_TEST_SEEDS", f"0:{count}").split(":")))
 
 
 def put(array):

@@ -90,8 +90,8 @@ def test_operands_on_different_devices_are_refused():
         el.einsum_plan("jk->k", X)(put(X))
     with pytest.raises(TypeError, match="block-sparse"):
         el.einsum("jk,jk->", put(X), el.blocked(X, [[10, 10], [5]]))
-    with pytest.raises(TypeError, match="bfloat16"):
-        el.einsum("jk->", put(X).bfloat16())
+    with pytest.raises(TypeError, match="float8"):
+        el.einsum("jk->", put(X).to(torch.float8_e5m2))
     with pytest.raises(ValueError, match="not 'gpu'"):
         el.sparse(A).to("gpu")
 

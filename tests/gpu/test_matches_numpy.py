@@ -4,8 +4,9 @@ import torch
 
 import einloom as el
 from tests.cases import pick, random_einsum, random_equations, random_program
-from tests.gpu.device import assert_matches, fetched, put, put_as_any, pytestmark, seeds  # noqa: F401
+from tests.gpu.device import assert_matches, fetched, put, put_as_any, pytestmark  # noqa: F401
 from tests.oracle import DTYPES, stored, whole_numbers
+from tests.seeds import seeds
 
 
 def is_sparse(result):

@@ -20,7 +20,7 @@ from einloom.mapping.placement import replicated
 from einloom.mapping.renumbering import Derived
 from einloom.mapping.sites import followed_inputs
 from einloom.runtime.executor import Executor
-from einloom.runtime.plan import Plan
+from einloom.runtime.plan import Plan, Setting
 from einloom.runtime.touring import TouringExecutor
 from einloom.schedule.steps import Schedule
 from einloom.storage.profile import Profile
@@ -50,13 +50,20 @@ class Call:
         self._is_flat = type(self._returned) in (list, tuple) and all(type(item) is Slot for item in self._returned)
         self._token = call_token(traced.signatures, plan.mapping) if self._transport else 0
 
-    def add_captured(self, data: list) -> bool:
-        """Read the captured tensors afresh and append them, unless one has lost the signature it was traced with."""
-        given, key, extended = len(data), list[Any](), data.copy()
+    def add_captured(self, data: list, key: list) -> bool:
+        """Read the captured tensors afresh and append them, unless one has lost the signature it was traced with.
+
+        Their signatures are appended to `key` in any case.
+        """
+        given, known, extended = len(data), len(key), data.copy()
         flatten(self.captured, key, extended)
-        if fits := [Signature(*signature) for signature in key] == self._signatures[given:]:
+        if fits := [Signature(*signature) for signature in key[known:]] == self._signatures[given:]:
             data[:] = extended
         return fits
+
+    def with_operands(self, arguments: tuple, data: list) -> list:
+        """What to call it with."""
+        return data
 
     def single_kernel(self) -> tuple[KernelRunner | StridedRunner, list, Callable] | None:
         """As `Executor.single_kernel`, with what wraps the result, if the arguments are all that the call needs."""
@@ -77,8 +84,9 @@ class Call:
         if type(self._returned) is Slot:
             return self._wrappers[0](tensors[0])
         results = [wrap(tensor) for wrap, tensor in zip(self._wrappers, tensors)]
-        if self._is_flat:
-            return type(self._returned)(results)
+        return type(self._returned)(results) if self._is_flat else self._arranged(results)
+
+    def _arranged(self, results: list) -> Any:
         return rebuild(self._returned, lambda item: results[item.number] if isinstance(item, Slot) else item)
 
 
@@ -125,7 +133,11 @@ def blocks_of(signatures: list[Signature], data: list, positions: list[int]) -> 
     return {n: (data[n].pattern, signatures[n].shape, signatures[n].layout or replicated(1)) for n in positions}
 
 
-def new_call(traced: Trace, plan: Callable[[dict[int, Profile]], Plan]) -> Call:
+def new_call(traced: Trace, setting: Setting, plan: Callable[[dict[int, Profile]], Plan]) -> Call:
+    if any(signature.is_wrapped for signature in traced.signatures):
+        from einloom.api.pytorch.calls import RecordedCall  # which runs programs itself
+
+        return RecordedCall(traced, setting)
     positions = followed(traced, with_entries(traced, True)) if traced.distributed and world().ranks > 1 else []
     return PatternCall(traced, plan, positions) if positions else Call(traced, plan({}))
 

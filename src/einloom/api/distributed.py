@@ -71,7 +71,7 @@ class DistTensor(Eager):
 
     def map(self, function: Callable) -> Any:
         """Apply `function`, which takes and returns an array, to the stored values only."""
-        if CAPTURE.get() is not None:
+        if CAPTURE.get() is not None or self._tracked:
             return super().map(function)
 
         def mapped() -> Tensor:
@@ -91,6 +91,10 @@ class DistTensor(Eager):
     def _moved(self, target: Layout) -> "DistTensor":
         if (target := target._replace(dealt=self._blocks is not None).simplified()) == self.layout:
             return self
+        if self._tracked:
+            from einloom.api.pytorch.moves import moved_with_history
+
+            return moved_with_history(self, target)
         return self._like(_mover(self._spec, self.layout, target)(self._data), target)
 
     @property
@@ -102,6 +106,12 @@ class DistTensor(Eager):
         if self.size != 1:
             raise ValueError(f"a tensor of shape {self.shape} is not a single number; use el.gather")
         return np.asarray((self.reshape(()) if self.ndim else self)._data).item()  # a scalar is on every rank
+
+    def backward(self) -> None:
+        """Of a loss that was computed from tensors that require gradients."""
+        if not self._tracked:
+            raise RuntimeError("this tensor was computed from nothing that requires a gradient")
+        gather(self).backward()
 
     def __float__(self) -> float:
         return float(self.item())
@@ -244,6 +254,10 @@ def gather(tensor: Any, root: int | None = None) -> Any:
     if not transport.agree(token=zlib.crc32(view.encode())):
         views = sorted(set(transport.share(f"{tensor._spec}, {tensor.layout}, to root {root}")))
         raise ValueError(f"the ranks gather different tensors, or to different roots: {'; '.join(views)}")
+    if tensor._tracked and root is None:
+        from einloom.api.pytorch.moves import local_with_history
+
+        return local_with_history(tensor._moved(replicated(transport.ranks)))
     spec = tensor._spec
     result = _mover(spec, tensor.layout, replicated(transport.ranks), root)(tensor._data)
     if root not in (None, transport.rank):

@@ -1,5 +1,6 @@
 """Single operations outside a program: each is a program of one line."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from einloom.api.call import Call
+from einloom.api.compiling import is_compiling, uncompiled
 from einloom.api.operands import Held, is_sparse
 from einloom.api.plans import ProgramPlan
 from einloom.api.program import Program
@@ -61,6 +63,8 @@ def einsum(*arguments: Any, out: Any = None, dtype: DTypeLike | None = None, spa
     >>> einsum("ij,j->i", np.eye(2), np.array([3.0, 4.0]))
     array([3., 4.])
     """
+    if "torch._dynamo" in sys.modules and is_compiling():
+        return uncompiled(einsum, *arguments, out=out, dtype=dtype, sparse=sparse)
     if out is None:
         if dtype is None and sparse is None and CAPTURE.get() is None:
             return _plain_einsums.run(arguments, _prepare_einsum)

@@ -32,7 +32,9 @@ _INDEX_TYPES = (np.dtype(np.int32), np.dtype(np.int64))
 class Signature(NamedTuple):
     """All that a plan may know of an operand. Readers return it as a plain tuple, which is quicker to make."""
 
-    library: str  # numpy, scipy, pydata, torch, cupy, einloom, or float or complex for a Python number
+    # numpy, scipy, pydata, torch, cupy or einloom; float or complex for a Python number; learned for a SparseTensor
+    # whose values are PyTorch's; bfloat16 for a tensor of that type, which is read as float32
+    library: str
     shape: tuple[int, ...]
     dtype: np.dtype
     nnz: int | None = None
@@ -40,6 +42,12 @@ class Signature(NamedTuple):
     layout: Layout | None = None
     blocks: Blocks | None = None  # the data is then their flat values
     device: str = "cpu"
+    tracked: bool = False  # by autograd
+
+    @property
+    def is_wrapped(self) -> bool:
+        """Whether PyTorch has work before and after a call. Its reader then gives a tensor of PyTorch's as it is."""
+        return self.tracked or self.library == "bfloat16"
 
     def spec(self, name: str) -> Spec:
         return Spec(self.shape, checked_dtype(self.dtype, name), self.nnz, self.device, self.blocks)
@@ -59,6 +67,11 @@ class Held(Operators):
 
     _signature: tuple
     _data: Tensor
+    _history: Any = None  # its values, or this rank's, as a tensor that requires a gradient
+
+    @property
+    def _tracked(self) -> bool:
+        return self._history is not None and sys.modules["torch"].is_grad_enabled()
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -103,8 +116,10 @@ def read_operand(operand: Any, name: str) -> tuple[Signature, Tensor]:
     """Anything that NumPy can make an array of is an operand here."""
     if isinstance(operand, Spec):
         raise TypeError(f"{name} is a spec, which has no data: only plan() takes specs")
-    signature, data = (reader_of(type(operand)) or _read_array)(operand, name)
-    return Signature(*signature), data
+    read, data = (reader_of(type(operand)) or _read_array)(operand, name)
+    if (signature := Signature(*read)).tracked:
+        raise TypeError(f"{name} requires a gradient, which this would not pass on; detach it")
+    return read_operand(operand.float(), name) if signature.is_wrapped else (signature, data)
 
 
 def whole(signature: Signature, data: Tensor) -> Tensor:
@@ -152,7 +167,11 @@ def _on_gpu() -> Any:
 def _read_held(tensor: Held, _: str) -> tuple[tuple, Tensor]:
     if type(data := tensor._data) is Turned and not tensor._distributed:
         return ("einloom", data.base.shape, data.dtype, bucket(data.nnz), data.order), data.base
-    return tensor._signature, data
+    return (tensor._signature if tensor._history is None else _with_history(tensor)), data
+
+
+def _with_history(tensor: Held) -> Signature:
+    return Signature(*tensor._signature)._replace(tracked=tensor._tracked)
 
 
 def _read_array(operand: Any, name: str) -> tuple[tuple, np.ndarray]:
@@ -210,14 +229,17 @@ def _read_pydata(array: Any, name: str) -> tuple[tuple, Tensor]:
 
 def _read_torch(tensor: Any, name: str) -> tuple[tuple, Tensor]:
     torch = sys.modules["torch"]
-    if tensor.requires_grad and torch.is_grad_enabled():
-        raise TypeError(f"{name} requires a gradient, which einloom does not compute; detach it or use torch.no_grad()")
     if not (is_dense := tensor.layout == torch.strided) and tensor.dense_dim():
         raise TypeError(f"{name} is a hybrid sparse tensor; convert it with to_dense().to_sparse()")
-    if (kind := tensor.device.type) in DEVICE_TYPES:
-        return _on_gpu().read_torch(tensor, name)
-    if kind != "cpu":
+    if (kind := tensor.device.type) != "cpu" and kind not in DEVICE_TYPES:
         raise TypeError(f"{name} is on the device {tensor.device}, but einloom runs on the CPU and on CUDA devices")
+    if (tracked := tensor.requires_grad and torch.is_grad_enabled()) or tensor.dtype is torch.bfloat16:
+        library, dtype = _library_and_type(tensor.dtype)
+        device = f"{kind}:{tensor.device.index or 0}" if kind in DEVICE_TYPES else "cpu"
+        nnz = None if is_dense else bucket(tensor._nnz())
+        return (library, tuple(tensor.shape), dtype, nnz, (), None, None, device, tracked), tensor
+    if kind in DEVICE_TYPES:
+        return _on_gpu().read_torch(tensor, name)
     if is_dense:
         array = tensor.numpy(force=True)
         return ("torch", array.shape, array.dtype), array
@@ -229,6 +251,12 @@ def _read_torch(tensor: Any, name: str) -> tuple[tuple, Tensor]:
         "torch",
         checked_tensor(entries._indices().numpy(), entries._values().numpy(force=True), tuple(tensor.shape), name),
     )
+
+
+@cache
+def _library_and_type(dtype: Any) -> tuple[str, np.dtype]:
+    name = str(dtype).removeprefix("torch.")
+    return (name, np.dtype(np.float32)) if name == "bfloat16" else ("torch", np.dtype(name))
 
 
 def _is_strided(tensor: Any) -> bool:

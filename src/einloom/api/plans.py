@@ -99,11 +99,11 @@ class RunnablePlan(Plan, ABC):
         with failing_together((arguments, options)):
             flatten((arguments, options), key, data)
             call = self._calls.get(tuple(key)) or self._calls.add(tuple(key), self._new_call(arguments, options))
-            if not call.add_captured(data):
+            if not call.add_captured(data, key):
                 raise ValueError(
                     "a tensor that the program captured has changed its shape or type since it was planned"
                 )
-        return call(data)
+        return call(call.with_operands((arguments, options), data))
 
     def _new_call(self, arguments: tuple, options: dict) -> Call:
         refuse_stand_ins((arguments, options))
@@ -116,7 +116,7 @@ class RunnablePlan(Plan, ABC):
         for position, (wanted, given) in enumerate(zip(self._wanted, traced.signatures)):
             if wanted != given.seen:
                 raise ValueError(f"operand {position} is {given.seen}, but the plan is for {wanted}")
-        return new_call(traced, partial(self._adapted, traced))
+        return new_call(traced, self.setting, partial(self._adapted, traced))
 
 
 class ProgramPlan(RunnablePlan):

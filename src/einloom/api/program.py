@@ -2,11 +2,13 @@
 
 import functools
 import math
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, overload
 
 from einloom.api.arguments import flatten, is_operand, leaves, rebuild
 from einloom.api.call import Call, agree_on, call_token, new_call
+from einloom.api.compiling import is_compiling, uncompiled
 from einloom.api.devices import memory_of
 from einloom.api.family import DEFAULT_RANKS, Family, build_family
 from einloom.api.plans import ProgramPlan, failing_together, present_layouts, refuse_stand_ins
@@ -40,6 +42,8 @@ class Program:
         return self if instance is None else functools.partial(self, instance)
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
+        if "torch._dynamo" in sys.modules and is_compiling():
+            return uncompiled(Program.__call__, self, *arguments, **options)
         if CAPTURE.get() is not None:  # inside another program, this one is part of it
             return self._function(*arguments, **options)
         if not options:
@@ -54,13 +58,15 @@ class Program:
         try:
             flatten((*arguments, options) if options else arguments, key, data)
             call = self._calls.get(hashable := tuple(key))
-            if call is None or (call.captured and not call.add_captured(data)):
+            while call and call.captured and not call.add_captured(data, key):  # as when gradients are switched off
+                call = self._calls.get(hashable := tuple(key))
+            if call is None:
                 call = self._calls.add(hashable, self._new_call(arguments, options or {}))
-                call.add_captured(data)
+                call.add_captured(data, key)
         except Exception:
             with failing_together((arguments, options)):  # entered only now, as that takes a microsecond
                 raise
-        return call, data
+        return call, call.with_operands((arguments, options), data)
 
     def plan(
         self,
@@ -144,13 +150,16 @@ class Program:
         room = memory if limit is None else int(limit)
         return Setting(self._reorder, ranks, threads, machine, room, limit is not None, traced.device, self._replay)
 
+    def _traced(self, arguments: tuple, options: dict) -> Trace:
+        return trace(self._function, arguments, options)
+
     def _new_call(self, arguments: tuple, options: dict) -> Call:
-        traced = trace(self._function, arguments, options)
+        traced = self._traced(arguments, options)
         refuse_stand_ins((arguments, options, traced.captured))
         is_plain = traced.device == "cpu" and not traced.distributed
         setting = self._setting(traced, machine=Machine() if is_plain else None)  # not some cluster's memory
         present = present_layouts(traced.signatures, setting.ranks)
-        return new_call(traced, functools.partial(make_plan, traced.graph, present, setting))
+        return new_call(traced, setting, functools.partial(make_plan, traced.graph, present, setting))
 
 
 @overload

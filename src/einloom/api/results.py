@@ -22,13 +22,14 @@ def wrapper(node: Node, layout: Layout, traced: Trace) -> Callable[[Any], Any]:
     if traced.device != "cpu":
         from einloom.api.gpu import results
 
-        return results.wrapper(node.spec, traced.signatures)
+        return results.wrapper(node.spec, [] if traced.internal else traced.signatures)
     from_scipy = {signature.library for signature in traced.signatures if signature.nnz is not None} == {"scipy"}
     if traced.distributed:
         return partial(
             DistTensor, shape=node.shape, layout=layout.simplified(), from_scipy=from_scipy, blocks=node.blocks
         )
-    if any(signature.library == "torch" for signature in traced.signatures):
+    libraries = set() if traced.internal else {signature.library for signature in traced.signatures}
+    if "torch" in libraries or ("learned" in libraries and not node.sparse):
         wrap = from_library(node.spec, False, False)
         return to_torch if node.blocks is None else lambda values: to_torch(wrap(values))
     return from_library(node.spec, from_scipy, shared=len(traced.graph.outputs) > 1)

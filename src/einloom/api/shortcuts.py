@@ -50,7 +50,7 @@ class Shortcuts(BoundedCache[Shortcut | bool]):
             elif kind == _MATRIX:
                 key += type(argument), argument.shape
                 arrays += argument.data, argument.indptr, argument.indices
-            elif kind == _TENSOR and type(argument._data) is Stored:
+            elif kind == _TENSOR and type(argument._data) is Stored and argument._signature[0] == "einloom":
                 tensor = tensors[len(arrays)] = argument._data
                 key += tensor.pattern.shape, tensor.pattern.formats
                 arrays += tensor.values, *tensor.pattern.arrays

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from einloom.api.devices import device_of, moved
+from einloom.api.devices import device_of, moved, present
 from einloom.api.eager import Eager, einsum
 from einloom.api.labels import Labels
-from einloom.api.operands import Held, checked_tensor, read_operand, whole
+from einloom.api.operands import Held, checked_tensor, is_sparse, read_operand, whole
+from einloom.api.program import Program
 from einloom.api.results import to_csr
 from einloom.backends.cpu.tuning import TUNING, Tuning
 from einloom.graph.operators import Operators, permutation
@@ -83,11 +84,14 @@ class SparseTensor(Eager):
 
     @property
     def values(self) -> np.ndarray:
-        """Read-only, in the order of `coords`."""
+        """Read-only, in the order of `coords`. If they require a gradient, they are a copy in PyTorch."""
+        return self._values() if self._history is None else self._history.clone()
+
+    def _values(self) -> Any:
         return read_only(self._data.values)
 
     def to_dense(self) -> np.ndarray:
-        return self._data.to_dense()
+        return self._data.to_dense() if self._history is None else einsum("...->...", self, sparse=False)
 
     def to_scipy(self) -> Any:
         """A copy: a `csr_array` for a matrix, else a `coo_array`."""
@@ -96,12 +100,19 @@ class SparseTensor(Eager):
         if self.dtype == np.float16:
             raise TypeError("SciPy has no sparse float16; use astype(np.float32) first")
         if self.ndim == 2:
-            return to_csr(Stored(self._data.pattern, self.values.copy()), copy=True)
+            return to_csr(Stored(self._data.pattern, self._values().copy()), copy=True)
         columns: Any = tuple(self._data.pattern.columns())
-        return coo_array((self.values, columns), self.shape, copy=True)
+        return coo_array((self._values(), columns), self.shape, copy=True)
 
     def with_values(self, values: ArrayLike) -> "SparseTensor":
-        """A tensor with this pattern, and its layouts, and a copy of `values`, which are in the order of `coords`."""
+        """A tensor with this pattern, and its layouts, and a copy of `values`, which are in the order of `coords`.
+
+        If they are PyTorch's and require a gradient, it flows back to them from whatever is computed with the tensor.
+        """
+        if getattr(values, "requires_grad", False):
+            from einloom.api.pytorch.operands import with_learned_values
+
+            return with_learned_values(self, values)
         return self._adopt(self._valued(values), self.labels)
 
     def _valued(self, values: Any) -> Any:
@@ -115,10 +126,10 @@ class SparseTensor(Eager):
 
     def map(self, function: Callable) -> Any:
         """Apply `function`, which takes and returns an array, to the stored values only."""
-        return self.with_values(self._mapped(function)) if CAPTURE.get() is None else super().map(function)
-
-    def _mapped(self, function: Callable) -> Any:
-        return function(self.values)
+        if CAPTURE.get() is not None:
+            return super().map(function)
+        is_traced = not isinstance(values := self.values, np.ndarray)  # so that NumPy's functions serve there too
+        return self.with_values(Program(lambda own: function(own))(values) if is_traced else function(values))
 
     @property
     def device(self) -> str:
@@ -127,11 +138,20 @@ class SparseTensor(Eager):
 
     def to(self, device: Any) -> "SparseTensor":
         """This tensor if it is on `device`, and else a copy there."""
-        return moved(self, device)
+        if self._history is None or present(device) == self.device:
+            return moved(self, device)
+        return (own := moved(self._adopt(self._data, self.labels), device)).with_values(self._history.to(own.device))
 
     def transpose(self, *axes: Any) -> "SparseTensor":
         order, labels = permutation(axes, self.ndim), self.labels
-        return self._adopt(self._data.transposed(order), labels and Labels({labels.modes[m]: labels[m] for m in order}))
+        turned = self._adopt(
+            self._data.transposed(order), labels and Labels({labels.modes[m]: labels[m] for m in order})
+        )
+        return (
+            turned
+            if self._history is None
+            else turned.with_values(einsum(self, range(self.ndim), order, sparse=True).values)
+        )
 
     def tune(self, job: str | Callable, *operands: Any, seconds: float = 2.0) -> "SparseTensor":
         """Time layouts and tiles for a call, and keep the fastest for calls like it. Returns this tensor.
@@ -178,6 +198,10 @@ def sparse(array: Any) -> SparseTensor:
         return array
     if isinstance(array, Operators) and (not isinstance(array, Held) or array._distributed):
         raise TypeError(f"el.sparse cannot take a {type(array).__name__}; use einsum(..., sparse=True)")
+    if getattr(array, "requires_grad", False) and is_sparse(array):
+        from einloom.api.pytorch.operands import learned
+
+        return (own := learned(array)).with_values(own.values)
     signature, data = read_operand(array, "the array")
     if not signature.shape:
         raise ValueError("a sparse tensor needs at least one mode")

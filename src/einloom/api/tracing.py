@@ -35,6 +35,7 @@ class Trace:
     signatures: list[Signature] = field(default_factory=list)  # of the operands, then of the captured tensors
     captured: list = field(default_factory=list)  # tensors that the function used without being given them
     patterns: dict[int, Pattern] = field(default_factory=dict)  # of the SparseTensors, by position
+    internal: bool = False  # a pass of another program, which has checked the operands and will wrap the results
 
     @property
     def distributed(self) -> bool:
@@ -55,8 +56,13 @@ class Trace:
                 raise TypeError(
                     f"operand {first} is on {device}, but operand {position} is {kind}, which needs the CPU"
                 )
-            is_small = position >= given and own.seen.nbytes <= CAPTURED_BYTES
-            is_copied = own.device == "cpu" and own.nnz is None and (not own.shape or is_small or position in positions)
+            is_small = self.internal or (position >= given and own.seen.nbytes <= CAPTURED_BYTES)
+            is_copied = (
+                own.device == "cpu"
+                and own.nnz is None
+                and not own.is_wrapped
+                and (not own.shape or is_small or position in positions)
+            )
             if own.device != device and not is_copied:
                 name = f"operand {position}" if position < given else f"the captured {own.seen}"
                 raise ValueError(f"{name} is on {own.device}, but operand {first} is on {device}; move one of them")

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -52,6 +53,21 @@ def elementwise(function: Callable, arguments: Sequence[Argument], stored_only: 
     if sparse and (stored_only or _keeps_zeros(function, operands, types)):
         return make_node(Map(function, tuple(types)), map(widened, terms), output, dtype, True)
     return make_node(Map(function, tuple(types)), terms, output, dtype, False)
+
+
+@dataclass(frozen=True)
+class Detach(Map):
+    """A copy, through which no gradient passes."""
+
+
+def detach(node: Node) -> Node:
+    return make_node(Detach(np.asarray, (node.dtype,)), [(node, node.output)], node.output, node.dtype, node.sparse)
+
+
+def on_pattern(mask: Node, node: Node) -> Node:
+    """The values of `node`, which has the same shape, at each stored entry of `mask`."""
+    terms = [(mask, mask.output), (node, mask.output)]
+    return make_node(Map(np.asarray, (node.dtype,), masked=True), terms, mask.output, node.dtype, True)
 
 
 def cast(node: Node, dtype: np.dtype) -> Node:

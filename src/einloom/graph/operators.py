@@ -50,6 +50,10 @@ class Operators(NDArrayOperatorsMixin):
     def astype(self, dtype: DTypeLike) -> Any:
         return self._apply("astype", self, np.dtype(dtype))
 
+    def detach(self) -> Any:
+        """The same values, through which no gradient passes."""
+        return self._apply("detach", self)
+
     def map(self, function: Callable) -> Any:
         """Apply `function` to the stored entries only."""
         return self._apply("map", self, function)

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from einloom.graph import contraction, indexing, linalg, reduction, subscripts
-from einloom.graph.elementwise import Argument, cast, elementwise
+from einloom.graph.elementwise import Argument, cast, detach, elementwise
 from einloom.graph.nodes import Node, constant
 from einloom.graph.operators import Operators
 from einloom.graph.spec import checked_dtype, number
@@ -142,6 +142,7 @@ OPERATIONS: dict[str, Callable] = {
     "elementwise": _elementwise,
     "map": _map,
     "astype": _astype,
+    "detach": _on_nodes(detach),
     "mean": _mean,
     "transpose": _on_nodes(contraction.rearranged),
     "subscript": _subscript,

@@ -28,7 +28,7 @@ CAP_STEP, MOST_CAPS, LEAST_CAP = 4, 16, 1024  # for the bytes of an intermediate
 
 def candidates(graph: Graph, reorder: bool = True, orders: int = 1) -> Iterator[list[Graph]]:
     """Equivalent graphs: first the fastest, in up to `orders` orders, then ones that need less and less memory."""
-    merged, search = _simplified(graph, reorder), best_tree if reorder else as_written
+    merged, search = simplified(graph, reorder), best_tree if reorder else as_written
     fewer = minimized(merged) if reorder else None
     best = (absorb_rearrangements(fewer) if fewer else merged).rewrite(lambda node, _: ordered(node, search))
     fastest = [best]
@@ -48,10 +48,10 @@ def candidates(graph: Graph, reorder: bool = True, orders: int = 1) -> Iterator[
 def term_by_term(graph: Graph, reorder: bool) -> Graph:
     """With each product in its best order, or in the written one, and only equal nodes shared."""
     search = best_tree if reorder else as_written
-    return share_subexpressions(_simplified(graph, reorder).rewrite(lambda node, _: ordered(node, search)))
+    return share_subexpressions(simplified(graph, reorder).rewrite(lambda node, _: ordered(node, search)))
 
 
-def _simplified(graph: Graph, reorder: bool) -> Graph:
+def simplified(graph: Graph, reorder: bool) -> Graph:
     for rewrite in PASSES:
         if reorder or rewrite is not merge_products:
             graph = rewrite(graph)

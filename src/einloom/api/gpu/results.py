@@ -17,7 +17,7 @@ def wrapper(spec: Spec, signatures: list[Signature]) -> Callable[[Any], Any]:
     """CuPy stands where NumPy and SciPy do on the host, and PyTorch where einloom's own tensors are alone."""
     libraries = {signature.library for signature in signatures if signature.device != "cpu"}
     if not spec.sparse:
-        return _to_cupy if "cupy" in libraries and "torch" not in libraries else _itself
+        return _to_cupy if "cupy" in libraries and libraries.isdisjoint(("torch", "learned")) else _itself
     if "torch" in libraries and math.prod(spec.shape) < 2**63:  # which is all that PyTorch can count
         return _to_coo
     from_cupy = {signature.library for signature in signatures if signature.nnz is not None} == {"cupy"}

@@ -1,13 +1,11 @@
 """A sparse tensor on a GPU."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from einloom.api.gpu.operands import signature_of
 from einloom.api.operands import read_operand
-from einloom.api.program import Program
 from einloom.api.tensor import SparseTensor
 from einloom.backends.gpu.stored import DeviceStored, from_dense
 
@@ -31,12 +29,11 @@ class DeviceSparseTensor(SparseTensor):
     def coords(self) -> Any:
         return self._data.pattern.coordinates()
 
-    @property
-    def values(self) -> Any:
+    def _values(self) -> Any:
         return self._data.values.clone()
 
     def to_scipy(self) -> Any:
-        return self.to("cpu").to_scipy()
+        return SparseTensor._adopt(self._data.to_host()).to_scipy()
 
     def _valued(self, values: Any) -> Any:
         signature, array = read_operand(values, "values")
@@ -46,9 +43,5 @@ class DeviceSparseTensor(SparseTensor):
             raise TypeError("the values must be a dense array")
         return DeviceStored(self._data.pattern, self._fitting(array).clone(memory_format=torch.contiguous_format))
 
-    def _mapped(self, function: Callable) -> Any:
-        """Traced, so that NumPy's functions serve here too."""
-        return Program(lambda values: function(values))(self._data.values)
-
     def __reduce__(self) -> tuple:
-        return SparseTensor.to, (self.to("cpu"), self.device)
+        return SparseTensor.to, (SparseTensor._adopt(self._data.to_host(), self.labels), self.device)

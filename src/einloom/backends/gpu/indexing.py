@@ -13,15 +13,18 @@ from einloom.storage.indexing import on_diagonal, reshaped, selected
 def select(tensor: Any, key: Sequence[int | range], shape: tuple[int, ...]) -> Any:
     if isinstance(tensor, DeviceStored):
         return _kept(tensor, *selected(_wide(tensor), key), shape)
-    rising = [part[::-1] if isinstance(part, range) and part.step < 0 else part for part in key]
-    view = tensor[
-        tuple(
-            slice(p.start, p.stop, p.step) if isinstance(p, range) and p else slice(0) if p == range(0) else p
-            for p in rising
-        )
-    ]
-    falling = [mode for mode, part in enumerate(p for p in key if isinstance(p, range)) if part.step < 0]
+    view, falling = rising(tensor, key)
     return signed(view).flip(falling).view(view.dtype) if falling else view
+
+
+def rising(tensor: torch.Tensor, key: Sequence[int | range]) -> tuple[torch.Tensor, list[int]]:
+    """A view of the entries that `key` selects, and its modes that run the wrong way, as no stride may be negative."""
+
+    def forwards(part: range) -> slice:
+        return slice(min(part[0], part[-1]), max(part[0], part[-1]) + 1, abs(part.step)) if part else slice(0)
+
+    falling = [mode for mode, part in enumerate(own for own in key if isinstance(own, range)) if part.step < 0]
+    return tensor[tuple(forwards(part) if isinstance(part, range) else part for part in key)], falling
 
 
 def diagonal(tensor: Any, labels: Sequence[int], shape: tuple[int, ...]) -> Any:

@@ -11,6 +11,7 @@ from einloom.backends.gpu import indexing
 from einloom.backends.gpu.arrays import TORCH_TYPES, gathered, signed
 from einloom.backends.gpu.faults import fail_if
 from einloom.backends.gpu.stored import DevicePattern, DeviceStored, from_dense, merge
+from einloom.graph.adjoints import OneHot, Pullback, reselected
 from einloom.graph.contraction import Empty
 from einloom.graph.indexing import Diagonal, OutOfRange, Reshape, Select, Sparsify, Take
 from einloom.graph.linalg import Eigh, Inverse, Qr, Solve, TakeAlong, TopK
@@ -114,6 +115,48 @@ def _take(operation: Take, node: Node, device: torch.device) -> Callable:
             raise error()
         fail_if(bad, error)
         return indexing.take(tensor, wanted % max(extent, 1), mode, node.shape)
+
+    return run
+
+
+@by_pytorch.register
+def _pullback(operation: Pullback, node: Node, device: torch.device) -> Callable:
+    selection = operation.selection
+    select = by_pytorch(selection, reselected(node, node), device)
+
+    def values_of(tensor: Any) -> torch.Tensor:
+        return tensor.values if isinstance(tensor, DeviceStored) else tensor.reshape(-1)
+
+    def run(gradient: Any, *rest: Any) -> Any:
+        if isinstance(selection, TakeAlong):
+            return gradient.new_zeros(node.shape).scatter_(selection.mode, rest[0], gradient)
+        if not node.sparse:
+            total, key = (
+                gradient.new_zeros(node.shape),
+                selection.parts(node.shape) if isinstance(selection, Select) else (),
+            )
+            view, falling = indexing.rising(total, key) if key else (select(total), [])
+            view.copy_(gradient.flip(falling) if falling else gradient)
+            return total
+        pattern, given = rest[0].pattern, values_of(gradient)
+        numbers = select(DeviceStored(pattern, torch.arange(1, pattern.nnz + 1, device=device)), *rest[1:])
+        return DeviceStored(
+            pattern, given.new_zeros(pattern.nnz + 1).index_put_((values_of(numbers),), given, True)[1:]
+        )
+
+    return run
+
+
+@by_pytorch.register
+def _one_hot(operation: OneHot, node: Node, device: torch.device) -> Callable:
+    def run(wanted: torch.Tensor) -> DeviceStored:
+        rows = (
+            torch.unravel_index(torch.arange(wanted.numel(), device=device), wanted.shape)
+            if wanted.numel()
+            else [wanted.reshape(-1)] * wanted.ndim
+        )
+        pattern = DevicePattern.of(node.shape, [*rows, wanted.reshape(-1).long() % max(node.shape[-1], 1)])
+        return DeviceStored(pattern, torch.ones(pattern.nnz, dtype=torch.bool, device=device))
 
     return run
 
