@@ -1,7 +1,7 @@
 """Programs of sparse and dense tensor contractions, on one machine or many."""
 
 from einloom.api.blocks import BlockTensor, blocked
-from einloom.api.distributed import DistTensor, bytes_sent, distribute, from_local, gather
+from einloom.api.distributed import DistTensor, bytes_sent, distribute, from_local, gather, process_count, process_rank
 from einloom.api.eager import einsum, einsum_plan, topk
 from einloom.api.family import Family, load_family
 from einloom.api.program import Program, program
@@ -39,6 +39,8 @@ __all__ = [
     "get_num_threads",
     "load_family",
     "load_model",
+    "process_count",
+    "process_rank",
     "program",
     "random",
     "read",

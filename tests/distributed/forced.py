@@ -10,7 +10,7 @@ from einloom.api.arguments import flatten
 from einloom.api.call import Call
 from einloom.api.plans import present_layouts
 from einloom.api.tracing import trace
-from einloom.distributed.mpi import world
+from einloom.distributed.job import world
 from einloom.mapping.mapping import Mapping
 from einloom.mapping.placement import Layout, Replicated, Split
 from einloom.mapping.streaming import streamed_index

@@ -35,7 +35,7 @@ def test_ranks_share_the_cores_though_the_launcher_does_not_count_them():
 def test_gathers_among_the_same_ranks_share_one_communicator():
     script = (
         f"{PRELUDE}for n in range(4, 9): el.gather(el.random(n))\n"
-        "from einloom.distributed.mpi import world; assert len(world()._communicators) == 1"
+        "from einloom.distributed.job import world; assert len(world()._communicators) == 1"
     )
     done = launch("-c", script, ranks=3)
     assert done.returncode == 0, done.stderr

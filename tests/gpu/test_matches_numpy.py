@@ -7,6 +7,7 @@ from tests.cases import pick, random_einsum, random_equations, random_program
 from tests.gpu.device import assert_matches, fetched, put, put_as_any, pytestmark  # noqa: F401
 from tests.oracle import DTYPES, stored, whole_numbers
 from tests.seeds import seeds
+from tests.semirings import check_random_semiring
 
 
 def is_sparse(result):
@@ -101,3 +102,10 @@ def test_a_memory_limit_slices_a_contraction(sparse):
     program = el.program(function, memory_limit=12_000)
     assert program.plan(*operands).peak_bytes <= 12_000
     assert_matches(program(*operands), function(a, b))
+
+
+@pytest.mark.parametrize("seed", seeds(30))
+def test_any_einsum_over_a_semiring_equals_the_extreme_of_its_terms(seed):
+    check_random_semiring(
+        seed, put, lambda result: el.sparse(result).to("cpu") if is_sparse(result) else fetched(result)
+    )

@@ -11,7 +11,7 @@ from einloom.api.results import wrapper
 from einloom.api.tracing import Slot, Trace
 from einloom.backends.cpu.dense.steps import StridedRunner
 from einloom.backends.cpu.runner import KernelRunner
-from einloom.distributed.mpi import world
+from einloom.distributed.job import world
 from einloom.distributed.patterns import Block, recalled, shared_profile, touches_of
 from einloom.distributed.transport import Transport
 from einloom.mapping.cuts import LEAST_ENTRIES

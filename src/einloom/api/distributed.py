@@ -15,12 +15,13 @@ from einloom.api.labels import Labels
 from einloom.api.operands import Signature, read_operand, whole
 from einloom.api.results import from_library
 from einloom.api.tensor import SparseTensor, read_only
-from einloom.distributed.mpi import world
+from einloom.distributed.job import world
 from einloom.distributed.redistribute import mover
 from einloom.distributed.sparse import SparseMove
 from einloom.graph.nodes import Tensor
 from einloom.graph.spec import Spec, checked_dtype
 from einloom.graph.tracer import CAPTURE
+from einloom.machine.host import launched_ranks
 from einloom.mapping.cuts import by_entries
 from einloom.mapping.dealing import Deal, deal
 from einloom.mapping.placement import Boxes, Layout, Replicated, default_layout, replicated, split
@@ -237,6 +238,15 @@ def agreed_layout(shape: tuple[int, ...], mode: int | None, *others: object) -> 
         if view != views[0]:
             raise ValueError(f"the ranks disagree: rank 0 has {views[0]}, but rank {rank} has {view}")
     return layout
+
+
+def process_count() -> int:
+    """The number of ranks that mpiexec, srun or torchrun started, and 1 without them."""
+    return 1 if launched_ranks() == 1 and not world.cache_info().currsize else world().ranks
+
+
+def process_rank() -> int:
+    return 0 if process_count() == 1 else world().rank
 
 
 def bytes_sent() -> int:

@@ -37,7 +37,7 @@ _plain_einsums = Shortcuts()
 
 
 def _prepare_einsum(arguments: tuple) -> tuple[Call, list]:
-    return _operations.prepared(_as_operation(arguments, None, None, None))
+    return _operations.prepared(_as_operation(arguments, None, None, None, None))
 
 
 class Eager(Held):
@@ -55,25 +55,32 @@ class Eager(Held):
         return _operations(operation, *arguments)
 
 
-def einsum(*arguments: Any, out: Any = None, dtype: DTypeLike | None = None, sparse: bool | None = None) -> Any:
+def einsum(
+    *arguments: Any,
+    out: Any = None,
+    dtype: DTypeLike | None = None,
+    sparse: bool | None = None,
+    semiring: str | None = None,
+) -> Any:
     """`np.einsum` for any mix of sparse and dense operands, in the cheapest order.
 
     `sparse` forces the kind of the result. `out` must be a NumPy array, and is written only if the call succeeds.
+    `semiring` is "max-plus", "min-plus" or "max-times": absent entries then take no part.
 
     >>> einsum("ij,j->i", np.eye(2), np.array([3.0, 4.0]))
     array([3., 4.])
     """
     if "torch._dynamo" in sys.modules and is_compiling():
-        return uncompiled(einsum, *arguments, out=out, dtype=dtype, sparse=sparse)
+        return uncompiled(einsum, *arguments, out=out, dtype=dtype, sparse=sparse, semiring=semiring)
     if out is None:
-        if dtype is None and sparse is None and CAPTURE.get() is None:
+        if dtype is None and sparse is None and semiring is None and CAPTURE.get() is None:
             return _plain_einsums.run(arguments, _prepare_einsum)
-        return _operations(*_as_operation(arguments, dtype, None, sparse))
+        return _operations(*_as_operation(arguments, dtype, None, sparse, semiring))
     if not isinstance(out, np.ndarray) or sparse or CAPTURE.get() is not None:
         raise TypeError("out= must be a NumPy array, for a dense result outside a program")
     if not out.flags.writeable:
         raise ValueError("out= is read-only")
-    result = _operations(*_as_operation(arguments, dtype, checked_dtype(out.dtype, "out="), False))
+    result = _operations(*_as_operation(arguments, dtype, checked_dtype(out.dtype, "out="), False, semiring))
     if isinstance(result, Held):
         raise TypeError("out= cannot take a distributed result; use el.gather")
     result = np.asarray(result)
@@ -86,16 +93,22 @@ def einsum(*arguments: Any, out: Any = None, dtype: DTypeLike | None = None, spa
 
 
 def einsum_plan(
-    *arguments: Any, dtype: DTypeLike | None = None, sparse: bool | None = None, **options: Any
+    *arguments: Any,
+    dtype: DTypeLike | None = None,
+    sparse: bool | None = None,
+    semiring: str | None = None,
+    **options: Any,
 ) -> ProgramPlan:
     """The plan of `einsum(*arguments)`; `options` are those of `Program.plan`. Call it with the operands alone."""
-    name, subscripts, *fixed = _as_operation(arguments, dtype, None, sparse)
-    plan = Program(lambda *operands: _operate(name, subscripts, *fixed[:3], *operands)).plan(*fixed[3:], **options)
+    name, subscripts, *fixed = _as_operation(arguments, dtype, None, sparse, semiring)
+    plan = Program(lambda *operands: _operate(name, subscripts, *fixed[:4], *operands)).plan(*fixed[4:], **options)
     plan.name = subscripts if isinstance(subscripts, str) else name
     return plan
 
 
-def _as_operation(arguments: tuple, dtype: DTypeLike | None, at_least: np.dtype | None, sparse: bool | None) -> tuple:
+def _as_operation(
+    arguments: tuple, dtype: DTypeLike | None, at_least: np.dtype | None, sparse: bool | None, semiring: str | None
+) -> tuple:
     subscripts: Any
     operands: Sequence
     if arguments and isinstance(arguments[0], str):
@@ -107,7 +120,7 @@ def _as_operation(arguments: tuple, dtype: DTypeLike | None, at_least: np.dtype 
         dtype = checked_dtype(dtype, "dtype=")
     if sparse not in (None, True, False):
         raise TypeError(f"sparse= must be True, False or None, not {sparse!r}")
-    return "einsum", subscripts, dtype, at_least, sparse, *map(as_operand, operands)
+    return "einsum", subscripts, dtype, at_least, sparse, semiring, *map(as_operand, operands)
 
 
 def topk(tensor: Any, k: int, axis: int = -1) -> tuple[Any, Any]:

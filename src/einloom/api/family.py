@@ -16,7 +16,7 @@ from einloom.api.arguments import flatten
 from einloom.api.operands import Held, Signature, is_sparse, read_operand, whole
 from einloom.api.plans import FACTORS, RunnablePlan, failing_together, present_layouts, report_ranks
 from einloom.api.tracing import Slot, Trace, trace
-from einloom.distributed.mpi import world
+from einloom.distributed.job import world
 from einloom.families import file
 from einloom.families.builder import Builder
 from einloom.families.formulas import Model

@@ -12,7 +12,7 @@ from einloom.api.call import Call, new_call
 from einloom.api.operands import Held, Signature
 from einloom.api.survey import Survey, spread_layouts
 from einloom.api.tracing import Trace, trace
-from einloom.distributed.mpi import world
+from einloom.distributed.job import world
 from einloom.graph.spec import Spec
 from einloom.machine.cache import BoundedCache
 from einloom.mapping.grids import MAX_RANKS

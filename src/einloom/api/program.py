@@ -15,7 +15,7 @@ from einloom.api.plans import ProgramPlan, failing_together, present_layouts, re
 from einloom.api.shortcuts import Shortcuts
 from einloom.api.survey import Survey
 from einloom.api.tracing import Trace, trace
-from einloom.distributed.mpi import world
+from einloom.distributed.job import world
 from einloom.graph.nodes import Input
 from einloom.graph.spec import Spec
 from einloom.graph.tracer import CAPTURE

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from einloom.api.distributed import DistTensor, agreed_layout
-from einloom.distributed.mpi import world
+from einloom.distributed.job import world
 from einloom.graph.spec import checked_extent
 from einloom.mapping.placement import Box, runs
 from einloom.native.buffers import allocate

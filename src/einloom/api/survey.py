@@ -7,7 +7,7 @@ from einloom.api.arguments import flatten
 from einloom.api.call import agree_on, blocks_of, followed, with_entries
 from einloom.api.operands import Signature
 from einloom.api.tracing import Trace
-from einloom.distributed.mpi import world
+from einloom.distributed.job import world
 from einloom.distributed.patterns import shared_profile, whole_pattern
 from einloom.graph.spec import sized
 from einloom.machine.constants import Machine

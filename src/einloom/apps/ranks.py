@@ -10,7 +10,7 @@ import numpy as np
 
 from einloom.api.distributed import DistTensor, gather
 from einloom.api.program import Program
-from einloom.distributed.mpi import world
+from einloom.distributed.job import world
 from einloom.distributed.transport import ALONE, Transport
 from einloom.mapping.placement import replicated
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import einloom as el
-from einloom.distributed.mpi import world
+from einloom.distributed.job import world
 from einloom.machine.host import launched_ranks
 from einloom.machine.memory import total_memory
 from einloom.mapping.work import BLAS_PASSES

@@ -5,7 +5,7 @@ from typing import Any
 
 import einloom as el
 from einloom.api.devices import present
-from einloom.distributed.mpi import world
+from einloom.distributed.job import world
 from einloom.machine.host import launched_rank, launched_ranks
 
 

@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from einloom.graph import indexing
-from einloom.graph.nodes import Contract, Input, Map, Node, Opaque, Tensor, identity, make_node
+from einloom.graph.nodes import Contract, Input, Map, Node, Opaque, Tensor, Tropical, identity, make_node
 from einloom.graph.spec import checked_dtype
 from einloom.storage.stored import no_entries
 
 Labels = Sequence[Hashable]
+
+SEMIRINGS = {"max-plus": ("maximum", "add"), "min-plus": ("minimum", "add"), "max-times": ("maximum", "multiply")}
 
 
 def contract(
@@ -61,6 +63,7 @@ def einsum(
     output: Labels,
     dtype: np.dtype | None = None,
     sparse: bool | None = None,
+    semiring: str | None = None,
 ) -> Node:
     dtype = np.result_type(*(o.dtype for o in operands)) if dtype is None else checked_dtype(dtype, "dtype=")
     if sparse is None:
@@ -72,7 +75,18 @@ def einsum(
             operand, labels = indexing.diagonal(operand, labels), list(dict.fromkeys(labels))
         # A mode of extent 1 that is broadcast becomes an index of its own, summed over its one value.
         terms.append((operand, [a if n == extents[a] else (position, a) for a, n in zip(labels, operand.shape)]))
-    return contract(terms, output, dtype, sparse)
+    node = contract(terms, output, dtype, sparse)
+    return node if semiring is None else _over_semiring(node, semiring)
+
+
+def _over_semiring(node: Node, semiring: str) -> Node:
+    if semiring not in SEMIRINGS:
+        raise ValueError(f"semiring must be one of {', '.join(SEMIRINGS)}, not {semiring!r}")
+    if not isinstance(node.operation, Contract):
+        raise ValueError("over a semiring, a sparse result needs an index of a sparse operand, since 0 is not absent")
+    if node.dtype.kind != "f":
+        raise TypeError(f"a semiring needs real floating-point numbers, not {node.dtype}; pass dtype=float")
+    return replace(node, operation=Tropical(node.operation.accumulator, *SEMIRINGS[semiring]))
 
 
 def is_sparse_result(sparse_inputs: Sequence[Labels], operands: int, output: Labels) -> bool:

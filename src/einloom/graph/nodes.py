@@ -53,6 +53,17 @@ class Contract:
     reduce: str = "add"
 
 
+@dataclass(frozen=True)
+class Tropical(Contract):
+    """Over a semiring: `reduce` is a maximum or a minimum, and the ufunc named `combine` takes the product's place."""
+
+    combine: str = "add"
+
+
+def combination(operation: Contract) -> str:
+    return operation.combine if isinstance(operation, Tropical) else "multiply"
+
+
 def identity(reduce: str, dtype: np.dtype) -> float:
     """The result of reducing no values of type `dtype` with the ufunc named `reduce`."""
     if reduce == "add":

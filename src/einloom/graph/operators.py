@@ -134,7 +134,7 @@ def _unpacked(arguments: Sequence) -> tuple:
 
 
 def _einsum(apply: Callable, subscripts: str, *operands: Any, dtype: Any = None, optimize: Any = None) -> Any:
-    return apply("einsum", subscripts, dtype, None, None, *map(as_operand, operands))
+    return apply("einsum", subscripts, dtype, None, None, None, *map(as_operand, operands))
 
 
 def _dot(apply: Callable, a: Any, b: Any) -> Any:

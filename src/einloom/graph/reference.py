@@ -7,7 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from einloom.graph.loop import Loop
-from einloom.graph.nodes import Constant, Contract, Graph, Indices, Input, Map, Node, Tensor, constant_value, identity
+from einloom.graph.nodes import (
+    Constant,
+    Contract,
+    Graph,
+    Indices,
+    Input,
+    Map,
+    Node,
+    Tensor,
+    combination,
+    constant_value,
+    identity,
+)
 from einloom.storage.stored import Stored, from_blocks, from_coordinates
 
 
@@ -42,7 +54,8 @@ def _evaluate(node: Node, operands: list[Masked], inputs: Sequence[Tensor | Mask
     summed = tuple(range(node.ndim, len(node.extents)))
     if isinstance(operation, Contract):
         present = np.all(masks, axis=0)
-        terms = np.prod([value.astype(operation.accumulator) for value in values], 0, operation.accumulator)
+        combine = getattr(np, combination(operation))
+        terms = combine.reduce([value.astype(operation.accumulator) for value in values], 0, operation.accumulator)
         start = identity(operation.reduce, operation.accumulator)
         result = getattr(np, operation.reduce).reduce(terms, summed, terms.dtype, where=present, initial=start)
     else:

@@ -7,14 +7,15 @@ import numpy as np
 
 from einloom.graph import indexing, linalg
 from einloom.graph.contraction import Empty
-from einloom.graph.nodes import Constant, Contract, Graph, Input, Map, Node
+from einloom.graph.elementwise import Detach
+from einloom.graph.nodes import Constant, Contract, Graph, Input, Map, Node, Tropical
 from einloom.graph.spec import Spec, Symbol, checked_dtype, checked_extent
 from einloom.graph.verify import verify
 
 _OPERATIONS = {
     kind.__name__: kind
     for kind in (
-        *(Input, Constant, Contract, Map, Empty),
+        *(Input, Constant, Contract, Tropical, Map, Detach, Empty),
         *(indexing.Select, indexing.Diagonal, indexing.Reshape, indexing.Take),
         *(linalg.Solve, linalg.Inverse, linalg.Eigh, linalg.Qr, linalg.TopK, linalg.TakeAlong),
     )

@@ -68,7 +68,12 @@ def _node(value: Any) -> Node:
 
 
 def _einsum(
-    written: str | subscripts.Subscripts, dtype: Any, at_least: np.dtype | None, sparse: bool | None, *operands: Any
+    written: str | subscripts.Subscripts,
+    dtype: Any,
+    at_least: np.dtype | None,
+    sparse: bool | None,
+    semiring: str | None,
+    *operands: Any,
 ) -> Tracer:
     nodes = [_node(operand) for operand in operands]
     parsed = subscripts.parse(written) if isinstance(written, str) else written
@@ -80,7 +85,7 @@ def _einsum(
             raise TypeError(
                 f"operand {position} has type {node.dtype}, which cannot be cast to dtype={np.dtype(dtype)}"
             )
-    return Tracer(contraction.einsum(nodes, inputs, output, dtype, sparse))
+    return Tracer(contraction.einsum(nodes, inputs, output, dtype, sparse, semiring))
 
 
 def _elementwise(function: Callable, *operands: Any) -> Tracer:

@@ -15,7 +15,7 @@ from einloom.api.devices import moved
 from einloom.api.distributed import DistTensor, distribute, gather
 from einloom.api.operands import is_sparse
 from einloom.api.tensor import SparseTensor, sparse
-from einloom.distributed.mpi import world
+from einloom.distributed.job import world
 from einloom.io import edge_list, frostt, harwell_boeing, matrix_market, npy, npz, parallel
 from einloom.io.entries import Entries
 from einloom.io.naming import reading, writing

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from einloom.api.distributed import DistTensor, agreed_layout, distribute, from_entries
-from einloom.distributed.mpi import world
+from einloom.distributed.job import world
 from einloom.graph.spec import checked_dtype
 from einloom.io import npy
 from einloom.io.entries import Entries, Part

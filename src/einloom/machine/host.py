@@ -12,9 +12,12 @@ CACHE_LINE = 64  # bytes, on x86-64 and most Arm cores
 MAX_THREADS = 1024  # the pool packs the number of threads into 11 bits
 
 # What MPICH and Intel MPI, Open MPI, and Slurm's srun tell the processes that they start.
-_JOB_SIZE = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
-_JOB_RANK = ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
-_NODE_SIZE = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE")
+_JOB_SIZE: tuple[str, ...] = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+_JOB_RANK: tuple[str, ...] = ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
+_NODE_SIZE: tuple[str, ...] = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE")
+UNDER_TORCHRUN = "TORCHELASTIC_RUN_ID" in os.environ
+if UNDER_TORCHRUN:  # which srun may have started in its turn
+    _JOB_SIZE, _JOB_RANK, _NODE_SIZE = ("WORLD_SIZE",), ("RANK",), ("LOCAL_WORLD_SIZE",)
 _CONTAINER_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 

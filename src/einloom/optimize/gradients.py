@@ -11,7 +11,7 @@ from einloom.graph.contraction import contract, keeps_pattern, rearranged
 from einloom.graph.elementwise import Argument, Detach, cast, elementwise, on_pattern, ones_at
 from einloom.graph.indexing import Diagonal, Reshape, Select, Sparsify, Take, reshape, select
 from einloom.graph.linalg import Eigh, Inverse, Solve, TakeAlong, solve
-from einloom.graph.nodes import Contract, Graph, Input, Map, Node, Opaque, depth_first
+from einloom.graph.nodes import Contract, Graph, Input, Map, Node, Opaque, combination, depth_first, make_node
 from einloom.graph.tracer import CAPTURE, Tracer
 from einloom.optimize.derivatives import argument_gradient
 
@@ -127,12 +127,14 @@ def _contraction(operation: Contract, node: Node, position: int, gradient: Node)
     # Terms that tie for the extreme share its gradient.
     every, extents = range(len(node.extents)), dict(enumerate(node.extents))
     masks: list[Term] = [(ones_at(own), indices) for own, indices in node.terms if own.sparse]
-    terms = contract(node.terms, every, node.dtype, bool(masks))
+    terms = make_node(operation, node.terms, every, node.dtype, bool(masks))
     extreme = contract([*masks, (node, node.output)], every, node.dtype, bool(masks), extents)
     hits = elementwise(np.equal, [Argument(terms), Argument(extreme)], stored_only=True)
     count = Tracer(contract([(hits, every)], node.output, node.dtype, node.sparse))
     share = Tracer(gradient) / np.maximum(count, 1)
-    return _summed_onto(node, position, [(hits, every), (share.node, node.output), *others])
+    return _summed_onto(
+        node, position, [(hits, every), (share.node, node.output), *others * (combination(operation) == "multiply")]
+    )
 
 
 @_through.register

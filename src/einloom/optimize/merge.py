@@ -82,6 +82,6 @@ def _inlined(node: Node, chosen: Callable[[int], bool]) -> Node:
     if not changed:
         return node
     extents = dict(enumerate(node.extents))
-    if isinstance(node.operation, Contract):
+    if type(node.operation) is Contract:
         return contract(terms, node.output, node.dtype, node.sparse, extents, node.operation.reduce)
     return make_node(node.operation, terms, node.output, node.dtype, node.sparse, extents)

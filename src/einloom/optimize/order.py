@@ -21,7 +21,7 @@ Term = tuple[Node, Sequence[int]]
 
 
 def ordered(node: Node, search: Search) -> Node:
-    if not isinstance(node.operation, Contract) or len(node.operands) == 1:
+    if type(node.operation) is not Contract or len(node.operands) == 1:
         return node
     if has_blocks(node):
         return _ordered_blocks(node, search)

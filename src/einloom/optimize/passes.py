@@ -12,10 +12,12 @@ from einloom.optimize.minimize import minimized
 from einloom.optimize.order import ordered
 from einloom.optimize.sample import sample_dense_operands
 from einloom.optimize.search import as_written, best_tree, ranked_trees
+from einloom.optimize.semirings import split_semirings
 from einloom.optimize.share import share_subexpressions
 from einloom.optimize.slicing import largest_intermediate, sliced
 
 PASSES = (
+    split_semirings,
     expose_entries,
     absorb_rearrangements,
     share_subexpressions,

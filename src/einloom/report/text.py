@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 from einloom.graph.loop import Loop
-from einloom.graph.nodes import Constant, Contract, Graph, Indices, Input, Map, Node, constant_value
+from einloom.graph.nodes import Constant, Contract, Graph, Indices, Input, Map, Node, Tropical, constant_value
 from einloom.graph.spec import Spec
 from einloom.machine.memory import format_bytes
 from einloom.mapping.mapping import Mapping
@@ -64,6 +64,7 @@ def call_text(node: Node, arguments: Sequence[str]) -> str:
     if isinstance(operation, Contract):
         subscripts = f"{','.join(map(letters, node.inputs))}->{letters(node.output)}"
         name = "einsum" if operation.reduce == "add" else operation.reduce
+        name += f" of {operation.combine}" if isinstance(operation, Tropical) else ""
         return f"{name}({subscripts!r}, {', '.join(arguments)})"
     if isinstance(operation, Strided):
         return _strided_text(operation, arguments)

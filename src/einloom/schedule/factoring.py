@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from einloom.graph.nodes import identity
+from einloom.graph.nodes import Tropical, identity
 from einloom.schedule.expressions import COORDINATE, Apply, Expr, Fold, Index, Literal, Occupied
 from einloom.schedule.indices import IndexSpace
 
@@ -59,6 +59,16 @@ def factor(
     # An empty slice of a Dense root sums to 0, which a factor outside the sum could turn into NaN.
     if outside and 1 in levels and (space.tour is None or space.tour.arrangement.whole_slices):
         return Apply("where", (Occupied(), result, Literal(identity(operation, dtype), dtype)), dtype)
+    return result
+
+
+def unfactored(
+    terms: Sequence[Expr], levels: range, summed: Sequence[Index], operation: Tropical, dtype: np.dtype
+) -> Expr:
+    """Over a semiring, where a factor may be negative or infinite, and so stays inside."""
+    result = reduce(lambda left, right: Apply(operation.combine, (left, right), dtype), terms)
+    for index in (*summed, *(Index(COORDINATE, level) for level in reversed(levels))):
+        result = Fold(operation.reduce, index, result, dtype)
     return result
 
 

@@ -8,9 +8,9 @@ from functools import cache
 import numpy as np
 
 from einloom.graph.elementwise import is_ones
-from einloom.graph.nodes import Contract, Indices, Map, Node
+from einloom.graph.nodes import Contract, Indices, Map, Node, Tropical
 from einloom.schedule.expressions import POSITION, Access, Apply, Expr, Fold, Index, Literal, cast
-from einloom.schedule.factoring import factor
+from einloom.schedule.factoring import factor, unfactored
 from einloom.schedule.fusion import Group, arguments
 from einloom.schedule.indices import IndexSpace, Joined, MemoryOrders, Tour
 from einloom.schedule.patterns import Patterns
@@ -87,6 +87,8 @@ def formulate(group: Group, order: Indices | Joined | Tour, patterns: Patterns, 
             levels = range(0)
         factors = [cast(read(node, *term), dtype) for term in arguments(node)]
         dense = space.by_rank(index for index in summed if not index.sparse)[::-1]
+        if isinstance(node.operation, Tropical):
+            return unfactored(factors, levels, dense, node.operation, dtype)
         return factor(factors, levels, dense, node.operation.reduce, dtype, space)
 
     loops = _loops(root, space)

@@ -25,7 +25,7 @@ Read = tuple[Node, Form]
 
 def is_matrix_product(node: Node) -> bool:
     """Whether `node` has two dense floating-point operands, sums over both, and is more than a dot product."""
-    if not isinstance(node.operation, Contract) or len(node.operands) != 2 or node.dtype.kind not in "fc":
+    if type(node.operation) is not Contract or len(node.operands) != 2 or node.dtype.kind not in "fc":
         return False
     left, right = ({index for index in indices if node.extents[index] > 1} for indices in node.inputs)
     output = {index for index in node.output if node.extents[index] > 1}

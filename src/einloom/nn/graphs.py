@@ -1,0 +1,139 @@
+"""From the ways in which a graph is given to a matrix with a row for each target, and its normalisation."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.utils.weak import WeakIdKeyDictionary
+
+import einloom as el
+from einloom.api.devices import device_of
+from einloom.api.operands import Held, is_sparse
+
+
+class _Known(NamedTuple):
+    copy: torch.Tensor | None  # of what may change
+    results: dict
+
+
+_known: Any = WeakIdKeyDictionary()
+
+
+def remembered(graph: Any, key: Hashable, build: Callable[[], Any]) -> Any:
+    """Built once for as long as the graph lives and stays the same. A result must not refer to the graph itself."""
+    is_listed = isinstance(graph, torch.Tensor) and graph.layout == torch.strided
+    if not is_listed and (not isinstance(graph, Held) or graph._history is not None):
+        return build()
+    known = _known.get(graph)
+    if known is None or (is_listed and not torch.equal(known.copy, graph)):
+        known = _known[graph] = _Known(graph.clone() if is_listed else None, {})
+    if key not in known.results:
+        with torch.inference_mode(False):  # whose tensors could not serve training later
+            known.results[key] = build()
+    return known.results[key]
+
+
+class Edges(NamedTuple):
+    pattern: el.SparseTensor
+    entries: torch.Tensor  # that each edge falls on
+    loops: torch.Tensor  # the entries of the diagonal, if it was filled
+
+
+def listed_edges(edge_index: Any, nodes: int, loops: bool, flow: str) -> Edges:
+    if not isinstance(edge_index, torch.Tensor) or edge_index.dtype not in (torch.int32, torch.int64):
+        kind = getattr(edge_index, "dtype", type(edge_index).__name__)
+        raise TypeError(f"a graph is a sparse matrix, or edge_index as a PyTorch tensor of integers, not {kind}")
+    if edge_index.ndim != 2 or len(edge_index) != 2:
+        raise ValueError(f"edge_index must have the shape (2, edges), not {tuple(edge_index.shape)}")
+
+    def build() -> Edges:
+        if edge_index.numel() and not 0 <= (bounds := edge_index.aminmax()).min <= bounds.max < nodes:
+            wrong = bounds.min if bounds.min < 0 else bounds.max
+            raise ValueError(f"edge_index has the node {wrong}, but the features are for the nodes 0 to {nodes - 1}")
+        sources, targets = edge_index.long() if flow == "source_to_target" else edge_index.long().flip(0)
+        diagonal = torch.arange(nodes * loops, device=edge_index.device) * (nodes + 1)
+        keys, entries = torch.cat([targets * nodes + sources, diagonal]).unique(return_inverse=True)
+        coordinates, marks = torch.stack([keys // nodes, keys % nodes]), torch.ones_like(keys, dtype=torch.bool)
+        pattern = el.sparse(torch.sparse_coo_tensor(coordinates, marks, (nodes, nodes), check_invariants=False))
+        return Edges(pattern, *entries.int().split([len(sources), len(diagonal)]))
+
+    return remembered(edge_index, ("edges", nodes, loops, flow), build)
+
+
+def weighted(edges: Edges, weights: torch.Tensor, loop_weight: float) -> el.SparseTensor:
+    """Repeated edges add up. On a filled diagonal, the last of a node's own loops stands in for `loop_weight`."""
+    values = weights.new_zeros(edges.pattern.nnz)
+    if len(edges.loops):
+        own = values.bool().index_fill_(0, edges.loops.long(), True)[edges.entries].nonzero()[:, 0]
+        last = own.new_full(values.shape, -1).scatter_reduce_(0, edges.entries[own].long(), own, "amax")[edges.loops]
+        diagonal = torch.cat([weights, weights.new_full((1,), loop_weight)])[last]
+        return edges.pattern.with_values(
+            values.index_put((edges.entries,), weights, True).index_put((edges.loops,), diagonal)
+        )
+    return edges.pattern.with_values(values.index_put((edges.entries,), weights, True))
+
+
+def own_matrix(graph: Any, nodes: int, dtype: torch.dtype) -> Any:
+    matrix = graph if isinstance(graph, el.DistTensor) else el.sparse(graph)
+    if matrix.shape != (nodes, nodes):
+        raise ValueError(f"the adjacency has the shape {matrix.shape}, but there are features for {nodes} nodes")
+    wanted = np.dtype(np.float64 if dtype == torch.float64 else np.float32)
+    return matrix if matrix.dtype == wanted else matrix.astype(wanted)
+
+
+def identity_beside(matrix: Any) -> el.SparseTensor:
+    every = np.arange(matrix.shape[0])
+    return el.SparseTensor([every, every], np.ones(len(every), matrix.dtype), matrix.shape).to(device_of(matrix))
+
+
+def normalized_adjacency(
+    graph: Any,
+    nodes: int,
+    edge_weight: torch.Tensor | None = None,
+    *,
+    improved: bool = False,
+    add_self_loops: bool = True,
+    normalize: bool = True,
+    flow: str = "source_to_target",
+    dtype: torch.dtype = torch.float32,
+) -> Any:
+    """The matrix that `GCNConv` multiplies by: D^-1/2 (A + I) D^-1/2, with a row for each target, as PyG has it."""
+    loop_weight = 1.0 + improved
+    if flow not in ("source_to_target", "target_to_source"):
+        raise ValueError(f"flow must be 'source_to_target' or 'target_to_source', not {flow!r}")
+
+    def build() -> Any:
+        if is_sparse(graph):
+            matrix = own_matrix(graph, nodes, dtype)
+            matrix = matrix + loop_weight * identity_beside(matrix) if add_self_loops else matrix
+        else:
+            edges = listed_edges(graph, nodes, add_self_loops, flow)
+            weights = graph.new_ones(graph.shape[1], dtype=dtype) if edge_weight is None else edge_weight.to(dtype)
+            if weights.shape != graph.shape[1:]:
+                raise ValueError(
+                    f"edge_weight has the shape {tuple(weights.shape)}, but there are {graph.shape[1]} edges"
+                )
+            matrix = weighted(edges, weights, 1.0 if edge_weight is None else loop_weight)  # as in PyG
+        if not normalize:
+            return matrix
+        matrix, least = _normalized(matrix)
+        if not (least := least.item()) >= 0:
+            raise ValueError(
+                f"a node has the degree {least:.6g}, which has no square root; use other weights, or normalize=False"
+            )
+        return matrix
+
+    dtype = torch.promote_types(dtype, torch.float32)
+    if edge_weight is not None and is_sparse(graph):
+        raise ValueError("a sparse adjacency holds its own weights, so edge_weight must be None")
+    if edge_weight is not None or (is_sparse(graph) and not normalize and not add_self_loops):
+        return build()
+    return remembered(graph, (nodes, improved, add_self_loops, normalize, flow, dtype), build)
+
+
+@el.program
+def _normalized(matrix: Any) -> tuple:
+    degrees = matrix.sum(axis=1)
+    scales = np.where(degrees > 0, 1 / np.sqrt(np.where(degrees > 0, degrees, 1)), 0)
+    return el.einsum("ij,i,j->ij", matrix, scales, scales), degrees.detach().min()
