@@ -21,17 +21,21 @@ def prepared(case: Case) -> Path:
 
 
 def cp_on_ranks(path: Path, rank: int, iterations: int, ranks: int) -> executable.Run | None:
-    """The fastest mode of its MPI build, which SPLATT_MPI_PATH names."""
+    """Its MPI build, which SPLATT_MPI_PATH names. That has no choice of copies."""
     if not (program := os.environ.get("SPLATT_MPI_PATH")):
         print("SPLATT's MPI build is missing: SPLATT_MPI_PATH is not set", flush=True)
         return None
-    return min(cp(path, rank, iterations, mode, (jobs.launcher(), "-n", ranks, program)) for mode in MODES)
+    return _cp((jobs.launcher(), "-n", ranks, program), path, rank, iterations)
 
 
-def cp(path: Path, rank: int, iterations: int, mode: str = "two", start: tuple = (PROGRAM,)) -> executable.Run:
+def cp(path: Path, rank: int, iterations: int, mode: str = "two") -> executable.Run:
+    return _cp((PROGRAM,), path, rank, iterations, f"--csf={mode}")
+
+
+def _cp(start: tuple, path: Path, rank: int, iterations: int, *further: str) -> executable.Run:
     options = ["-r", rank, "-i", iterations, "--tol", 0, "--seed", 1, "-t", process_threads(), "--nowrite"]
     return executable.run(
-        [*start, "cpd", *options, f"--csf={mode}", path],
+        [*start, "cpd", *options, *further, path],
         r"its =\s+\d+ \((?P<seconds>\S+)s\)\s+fit = (?P<fit>\S+)",
         r"\bCPD\s+(\S+)s",
     )

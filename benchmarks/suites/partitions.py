@@ -59,6 +59,13 @@ def baseline(mapping: Mapping, scheme: Layout, shape: tuple[int, ...]) -> Mappin
     return refinement.solved()[0]
 
 
+def steady(first: Mapping) -> Mapping:
+    """The second iteration, whose factors and Gram matrices lie where the `first` has left them."""
+    (tensor,) = (first.produced(node) for node in first.graph.nodes if node.sparse and not node.operands)
+    present = [tensor, *first.outputs[:-1], *first.present[len(first.outputs) :]]
+    return Refinement(replace(first, present=present), first.loads, present).best()
+
+
 def _raw(name: str, counts: Counts) -> dict[str, float]:
     figures = counts.figures
     return {
@@ -76,8 +83,9 @@ def _cp(variant: Variant) -> Iterator[Reading]:
         fixed = Constants.of(rank, tensor.dtype, 0), False, False
         plan = sweep.plan(tensor, state, *fixed, ranks=ranks, machine=machine, placed=True)
         scheme = medium_grained(tensor, ranks)
-        ours, theirs = plan._counts, counted(baseline(plan.mapping, scheme, tensor.shape), machine, whole)
-        grids = f"{plan.mapping.produced(next(n for n in plan.mapping.graph.nodes if n.sparse)).grid} {scheme.grid}"
+        mappings = steady(plan.mapping), baseline(plan.mapping, scheme, tensor.shape)
+        ours, theirs = (counted(mapping, machine, whole) for mapping in mappings)
+        grids = f"{mappings[0].grid} {scheme.grid}"
         parts = {f" {name}" if "most" in name else name: own for name, own in _raw("baseline", theirs).items()}
         yield Reading(
             f"{variant.case.name} on {ranks} {grids}",

@@ -202,11 +202,11 @@ def test_tune_measures_and_says_so():
 def test_a_pattern_keeps_few_layouts_and_takes_them_with_it():
     x, references = el.sparse(finite_elements()), []
     with mock.patch.object(adaptive, "KEPT_LAYOUTS", 1):
-        for job, width in (("spmm", 1), ("sddmm", 200), ("spmm", 200)):
+        for job, width in (("spmm", 1), ("sddmm", 200)):
             x.tune(el.program(JOBS[job]), *[np.ones((x.shape[0], width))] * 2, seconds=0)
             references += map(weakref.ref, x._data.pattern.usage.layouts.values())
     gc.collect()
-    assert [reference() is None for reference in references] == [True, True, False]
+    assert [reference() is None for reference in references] == [True, False]
     del x
     gc.collect()
     assert references[-1]() is None

@@ -36,9 +36,10 @@ def any_option(rng):
         for module in ("einloom.mapping.cuts", "einloom.api.call"):
             stack.enter_context(mock.patch(f"{module}.LEAST_ENTRIES", 1))
         stack.enter_context(mock.patch.object(profile, "MOST", int(rng.choice([40, 10**6]))))
-        stack.enter_context(mock.patch.object(schemes, "TOUCHED_UP_TO", 2))
+        stack.enter_context(mock.patch.object(schemes.Schemes, "_pays", lambda *_: True))
         stack.enter_context(mock.patch("einloom.mapping.loads.Loads.least_move_seconds", lambda *_: 0))
         stack.enter_context(mock.patch("einloom.mapping.halo.HALO_SHARE", rng.choice([0, 1e9, 1e9])))
+        stack.enter_context(mock.patch.object(refine.Refinement, "_is_small", lambda *_: rng.random() < 0.1))
         luck = lambda _, node, layout: rng.random() * (0.3 if layout.touched else 1)  # noqa: E731
         stack.enter_context(mock.patch.object(refine.Refinement, "_work", luck))
         yield

@@ -8,6 +8,9 @@ import einloom as el
 from benchmarks import generators
 from einloom.machine.memory import format_bytes
 from einloom.mapping.cuts import balanced
+from einloom.mapping.occupancy import Occupancy
+from einloom.mapping.placement import Touch, split
+from einloom.storage.profile import profile_of, sampled_positions
 
 product = el.program(lambda a, b: a @ b)
 
@@ -41,6 +44,28 @@ def test_a_real_band_sends_less_than_a_spec_of_its_size():
     real, imagined = (product.plan(a, block, ranks=8) for a in (band, el.spec(band.shape, nnz=band.nnz)))
     assert 0 < real.comm_bytes <= 2 * 7 * 2 * 16 * 8 < imagined.comm_bytes / 100
     assert "fetch of touched rows" in str(real)
+
+
+@pytest.mark.parametrize("ranks", [2, 16])
+@pytest.mark.parametrize(("name", "sizes"), [("banded", (50_000, 6)), ("rmat", (15, 600_000))])
+def test_a_sample_tells_how_many_rows_each_rank_touches(name, sizes, ranks):
+    pattern = el.sparse(matrix_of(getattr(generators, name)(*sizes)))._data.pattern
+    sample, whole = (profile_of(pattern, own) for own in (sampled_positions(pattern.nnz, ranks), slice(None)))
+    estimate, exact = (Occupancy(own).touched(Touch(0, split(0, ranks), 1)) for own in (sample, whole))
+    assert not sample.is_whole
+    assert estimate == pytest.approx(exact, rel=0.12)
+
+
+def test_short_modes_go_by_collectives_and_long_ones_by_their_touched_rows():
+    coords, shape = generators.skewed((8, 40_000, 50_000), 60_000)
+    mttkrp = el.program(lambda x, b, c: el.einsum("ijk,jr,kr->ir", x, b, c))
+    tensor, factors = el.SparseTensor(coords, np.ones(coords.shape[1]), shape), [el.spec((n, 32)) for n in shape[1:]]
+    plan = mttkrp.plan(tensor, *factors, ranks=256)
+    by_rows = {
+        move.tensor.shape[0] for move in plan.mapping.redistributions if move.source.touched or move.target.touched
+    }
+    assert by_rows & {40_000, 50_000}
+    assert not any(move.source.touched for move in plan.mapping.results)
 
 
 def test_a_square_of_a_power_law_graph_is_shared_by_its_multiplications():

@@ -31,7 +31,7 @@ def test_a_page_stands_alone_and_shows_its_plan(name):
     plan = PLANS[name]()
     page = plan.to_html()
     assert not re.search(r"<script|<link|<img|http|url\(", page)
-    graph, scaling = (ElementTree.fromstring(svg) for svg in re.findall(r"<svg.*?</svg>", page))
+    graph, *_, scaling = (ElementTree.fromstring(svg) for svg in re.findall(r"<svg.*?</svg>", page))
     assert len(graph.findall("rect[@class='operation']")) == sum(bool(n.operands) for n in plan.mapping.graph.nodes)
     assert bool(graph.findall("path[@class='moved']")) == bool(plan.comm_bytes)
     assert len(scaling.findall("circle")) >= 4

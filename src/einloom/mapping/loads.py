@@ -37,6 +37,7 @@ class Loads:
         self.graph, self.ranks, self.machine, self.sites = graph, ranks, machine, Sites(graph, profiles)
         self.patterns = {position: Occupancy(profile) for position, profile in profiles.items()}
         self.latency, self.byte_seconds = (link[0, 1] for link in Grids(np.array([[ranks]]), machine).links)
+        self.agreement = math.ceil(math.log2(ranks)) * self.latency + MOVE_SECONDS  # that every move begins with
         self.boxes, self._products = cache(Layout.boxes), cache(self._new_products)
         self._hop_seconds, self._shares = cache(self._new_hop_seconds), cache(self._new_shares)
         self.terms = cache(lambda node: work_terms(node, graph, machine))
@@ -124,9 +125,8 @@ class Loads:
         sent, received, copied, messages, rounds = traffic
         passed = copied * (SORT_BYTES if spec.sparse else spec.dtype.itemsize) / self.machine.memory_bandwidth
         wire = (sent + received) / 2 * (spec.dtype.itemsize if origin else entry_bytes(spec)) * self.byte_seconds
-        agreement = math.ceil(math.log2(self.ranks)) * self.latency + MOVE_SECONDS
         further = np.maximum(messages - rounds, 0) * self.machine.overhead
-        return float((wire + passed + further).max()) + rounds * self.latency + agreement
+        return float((wire + passed + further).max()) + rounds * self.latency + self.agreement
 
     def traffic(
         self, spec: Spec, origin: Origin | None, source: Layout, target: Layout, exactly: bool = False
@@ -177,9 +177,8 @@ class Loads:
         held, wanted = (used, owned) if source.touched else (owned, used)
         sent, received = _crossing(held, wanted, staying)
         in_place = (len(self.patterns[touch.position].shape) == 2) & (received < HALO_SHARE * staying)
-        copied = (
-            SUM_PASSES * wanted + way.wanted.volumes if source.touched else COPY_PASSES * (sent + staying * ~in_place)
-        )
+        packed = sent + staying * ~in_place + (ratio > 1) * (staying + received)  # pieces are copied once more
+        copied = SUM_PASSES * wanted + way.wanted.volumes if source.touched else COPY_PASSES * packed
         return Traffic(sent, received, copied, (messages - (staying > 0)) * (sent + received > 0))
 
     def _slices_traffic(

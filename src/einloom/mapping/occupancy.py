@@ -8,10 +8,10 @@ import numpy as np
 
 from einloom.mapping.placement import Cuts, Layout, Split, Touch, part_at
 from einloom.storage.blocks import spread
-from einloom.storage.keys import run_starts
 from einloom.storage.profile import Profile
 
 BIN_ENTRIES = 8  # of a sample, which stand for the rows near them
+NEIGHBOURS = 16  # of a block's sampled slices, on each side of one; its share there is then known to about 18%
 
 
 class Rows(NamedTuple):
@@ -47,16 +47,20 @@ class Occupancy:
         return self.profile.weight * np.bincount(self.blocks(layout), minlength=layout.ranks)[layout.block_numbers()]
 
     def _rows(self, layout: Layout, mode: int) -> Rows:
-        """From a sample, the entries of a slice are taken to fall into the blocks of its layer independently."""
-        blocks, (coordinates, which), profile = self.blocks(layout), self.distinct(mode), self.profile
+        """From a sample, a slice's entries are taken to fall into a block as often as those of the slices near it."""
+        (coordinates, which), profile = self.distinct(mode), self.profile
+        before, pairs = np.append(0, np.cumsum(np.bincount(which))), self.blocks(layout) * len(coordinates) + which
+        pairs, counts = np.unique(pairs, return_counts=True)
+        blocks, which = np.divmod(pairs, max(len(coordinates), 1))
         if profile.is_whole:
-            pairs = np.sort(blocks * len(coordinates) + which)
-            blocks, which = np.divmod(pairs[run_starts(pairs)], max(len(coordinates), 1))
             return Rows(blocks, coordinates[which], np.ones(len(blocks)))
-        layers = self.parts(mode, layout.cuts_of(mode, self.shape[mode]))
-        share = np.bincount(blocks)[blocks] / np.bincount(layers)[layers]
+        starts, own = np.append(0, np.cumsum(np.bincount(blocks))), np.append(0, np.cumsum(counts))
+        first = np.maximum(np.arange(len(pairs)) - NEIGHBOURS, starts[blocks])
+        last = np.minimum(np.arange(len(pairs)) + NEIGHBOURS, starts[blocks + 1] - 1)
+        inside, around = own[last + 1] - own[first], before[which[last] + 1] - before[which[first]]
+        share = np.maximum(inside - 1, 1) / np.maximum(around - 1, 1)  # less the entry that was chosen for being inside
         sizes = np.maximum(profile.slice_sizes(mode, coordinates), 1)[which]
-        return Rows(blocks, profile.columns[mode], profile.weight * (1 - (1 - share) ** sizes) / (sizes * share))
+        return Rows(blocks, coordinates[which], counts * profile.weight * (1 - (1 - share) ** sizes) / (sizes * share))
 
     def _touched(self, touch: Touch) -> np.ndarray:
         """Coordinates, on each rank."""

@@ -68,7 +68,15 @@ class Refinement:
         results = {node.spec for node in self.graph.outputs if not node.sparse}
         rows = {operand for node in loads.sites for operand in node.operands}
         self.fed_back = {n for n in rows if n in self.free and n.spec in results}  # as an iteration's state is
+        self.repeated = {node for node in self.graph.nodes if self._is_small(node)}  # on every rank, at first
         self.schemes = [Schemes(loads, node, at) for node, at in inputs.items() if at in loads.patterns]
+
+    def _is_small(self, node: Node) -> bool:
+        """Whether sharing it out would save less than one move takes to begin."""
+        loads, nbytes = self.loads, max(own.spec.nbytes for own in (node, *node.operands))
+        if node in loads.sites or node.sparse:
+            return False
+        return max(self._work(node, replicated(loads.ranks)), nbytes * loads.byte_seconds) < loads.agreement
 
     def best(self, keeps_grids: bool = False) -> CutMapping:
         """With `keeps_grids`, sparse tensors stay where they lie, or go to the first mapping's grids with new cuts.
@@ -87,7 +95,10 @@ class Refinement:
                 if found:
                     best, least, chosen[own] = found, seconds, trial
         assert best is not None
-        return best
+        if not self.repeated:
+            return best
+        self.repeated = set()
+        return self._tried(chosen, least)[0] or best
 
     def _tried(self, chosen: dict[Schemes, list[Layout]], bound: float) -> tuple[CutMapping | None, float]:
         self.options = {node: {} for node in self.graph.nodes}
@@ -124,6 +135,9 @@ class Refinement:
 
     def _offer(self, node: Node, *layouts: Layout) -> None:
         own, allowed = self.options[node], {Replicated(), *map(Split, splittable(node))}
+        if node in self.repeated:
+            own[replicated(self.loads.ranks)] = None
+            return
         for layout in layouts:
             is_copied = layout.parts(Replicated()) > 1 and node in self.fed_back
             if allowed.issuperset(layout.placements) and len(own) < MOST_OPTIONS and not is_copied:
@@ -169,35 +183,38 @@ class Refinement:
 
     def solved(self, bound: float = math.inf) -> tuple[CutMapping | None, float]:
         """The best choice among `options` and its seconds, if those are under `bound`."""
-        graph, numbers = self.graph, {node: number for number, node in enumerate(self.graph.nodes)}
+        graph, outputs = self.graph, dict.fromkeys(self.graph.outputs)
+        # A result's final layout is a variable next to its node's, so that the search need not carry it far.
+        order = [(node, is_final) for node in graph.nodes for is_final in (False, True)[: 1 + (node in outputs)]]
+        numbers = {key: number for number, key in enumerate(order)}
         options = {node: [self.fixed[node]] if node in self.fixed else list(own) for node, own in self.options.items()}
         asked: dict[Node, dict[Layout, int]] = {node: {} for node in graph.nodes}
 
         def read(tensor: Node, layouts: Sequence[Layout]) -> solver.Read:
             rows = [asked[tensor].setdefault(layout.simplified(), len(asked[tensor])) for layout in layouts]
-            return solver.Read(numbers[tensor], np.array(rows))
+            return solver.Read(numbers[tensor, False], np.array(rows))
 
         reads = {
             node: list(map(read, node.operands, zip(*(needed(node, layout, self.loads.sites) for layout in own))))
             for node, own in options.items()
         }
-        finals, variables, last = [], [], []
-        for node in graph.outputs:
+        finals, variables = {}, {}
+        for node in outputs:
             settled = [self._settled(node, layout) for layout in (*self._made(node), *asked[node])]
-            finals.append(list(dict.fromkeys([*settled, replicated(self.loads.ranks)])))
+            finals[node] = own = list(dict.fromkeys([*settled, replicated(self.loads.ranks)]))
             is_state = any(node.spec == other.spec for other in graph.nodes if not other.operands)
-            copies = np.array([[layout.parts(Replicated()) for layout in finals[-1]]], float)
+            copies = np.array([[layout.parts(Replicated()) for layout in own]], float)
             work = HOLDING_SECONDS * node.spec.nbytes * (1 / copies if is_state and not node.sparse else copies)
-            last.append(solver.Variable(work, np.empty((1, 0, len(finals[-1]))), [read(node, finals[-1])]))
+            variables[node, True] = solver.Variable(work, np.empty((1, 0, len(own))), [read(node, own)])
         for node, own in options.items():
             moves = [[self._price(node, source, target) for source in self._made(node)] for target in asked[node]]
             work = np.array([[self._work(node, layout) for layout in own]])
-            variables.append(solver.Variable(work, np.array(moves).reshape(1, -1, len(own)), reads[node]))
-        solution, _ = solver.minimize([*variables, *last], bound, WIDTH)
+            variables[node, False] = solver.Variable(work, np.array(moves).reshape(1, -1, len(own)), reads[node])
+        solution, _ = solver.minimize([variables[key] for key in order], bound, WIDTH)
         if solution is None:
             return None, bound
-        layouts = {node: own[option] for (node, own), option in zip(options.items(), solution.options)}
-        chosen = tuple(own[option] for own, option in zip(finals, solution.options[len(options) :]))
+        layouts = {node: own[solution.options[numbers[node, False]]] for node, own in options.items()}
+        chosen = tuple(finals[node][solution.options[numbers[node, True]]] for node in graph.outputs)
         return self._mapping(layouts, chosen), solution.cost
 
     def _mapping(self, layouts: dict[Node, Layout], finals: tuple[Layout, ...]) -> CutMapping:

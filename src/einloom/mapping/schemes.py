@@ -152,15 +152,24 @@ class Schemes:
         touches, blocks = {}, scheme.ranks // scheme.parts(Replicated())
         for mode in range(self.tensor.ndim):
             if self.rows[mode] and scheme.parts(Split(mode)) < blocks:
-                touch, (start, stop) = Touch(self.position, scheme, mode), self.loads.boxes(scheme, self.tensor.shape)
-                if self.loads.touched(touch).sum() < TOUCHED_UP_TO * (stop - start)[:, mode].sum(dtype=float):
-                    touches[mode] = touch
+                touches |= {mode: touch} if self._pays(touch := Touch(self.position, scheme, mode)) else {}
         for node, site in self.sites.items():  # a tensor that has two of the indices has no rows
             for tensor, indices in (*node.terms, (node, node.output)) if site.is_walk else ():
                 modes = [mode for mode, index in enumerate(site.anchor.indices) if index in indices]
                 touches = {m: t for m, t in touches.items() if tensor.sparse or len(modes) < 2 or m not in modes}
         if touches:
             yield {node: self._touching(node, layout, touches) for node, layout in whole.items()}
+
+    def _pays(self, touch: Touch) -> bool:
+        """Whether to exchange just the touched rows. Whole blocks go by collectives, which take fewer messages."""
+        loads, scheme, mode = self.loads, touch.layout, touch.mode
+        start, stop = loads.boxes(scheme, self.tensor.shape)
+        touched, lengths = loads.touched(touch), (stop - start)[:, mode]
+        sharers = scheme.ranks // scheme.parts(Replicated()) // scheme.parts(Split(mode))
+        row_seconds = max(self.rows[mode].values()) / scheme.parts(Replicated()) * loads.byte_seconds
+        talking = (sharers - 1) * loads.machine.overhead - math.log2(sharers) * loads.latency
+        is_few = touched.sum() < TOUCHED_UP_TO * lengths.sum(dtype=float)
+        return bool(is_few and talking * touched.mean() / max(lengths.mean(), 1) < lengths.max() * row_seconds)
 
     def _touching(self, node: Node, layout: Layout, touches: dict[int, Touch]) -> Layout:
         anchor, is_walk, partner, joint = self.sites[node]

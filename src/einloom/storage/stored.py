@@ -1,6 +1,6 @@
 """A sparse tensor as the engine holds it: a pattern and its values."""
 
-from collections.abc import Sequence
+from collections.abc import MutableMapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,7 +33,7 @@ class Stored:
         self._layouts: dict[tuple[int, ...], Stored] = {}
         self._arranged: dict[Arranged, np.ndarray] = {}
         self.derived: dict = {}  # see `storage.compaction`
-        self.spread: dict = {}  # the values in the order of each layout in panels
+        self.spread: MutableMapping = {}  # the values in the order of each layout in panels
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 
@@ -147,8 +147,7 @@ class AdaptiveLaunch:
 
 def _spread(tensor: Stored, panels: Panels, saved: float) -> np.ndarray | None:
     """None while the seconds that the layout would have `saved` are fewer than it takes to fill its slots."""
-    current = [panels, *usage_of(tensor.pattern).layouts.values()]
-    tensor.spread = {layout: slots for layout, slots in list(tensor.spread.items()) if layout in current}
+    tensor.spread = tensor.spread or WeakKeyDictionary()  # so that slots go with their layout
     if saved < panels.slots * SLOT_SECONDS:
         tensor.spread[panels] = saved
         return None
