@@ -11,6 +11,7 @@ _common = {"deadline": None, "database": None, "suppress_health_check": list(Hea
 settings.register_profile("quick", max_examples=300, derandomize=True, **_common)
 settings.register_profile("long", max_examples=5000, **_common)
 settings.load_profile("quick")
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # hundreds of processes would each compile the package again
 
 
 @pytest.fixture(scope="session")

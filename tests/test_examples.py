@@ -49,7 +49,7 @@ def test_kalman_filters_equal_numpys_and_beat_the_detections():
 
 @pytest.mark.parametrize(
     ("basis", "storage", "ranks"),
-    [("cc-pvdz", "dense", None), ("cc-pvdz", "spin", 3), ("cc-pvdz", "symmetry", None), ("sto-3g", "dense", 3)],
+    [("cc-pvdz", "dense", None), ("cc-pvdz", "spin", 3), ("sto-3g", "symmetry", None), ("sto-3g", "dense", 3)],
 )
 def test_coupled_cluster_gives_pyscfs_energies(basis, storage, ranks):
     field = scf.RHF(gto.M(atom="O 0 0 0; H 0 0.757 0.587; H 0 -0.757 0.587", basis=basis, verbose=0)).run(

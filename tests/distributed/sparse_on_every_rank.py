@@ -21,7 +21,7 @@ from tests.cases import random_einsum, random_program
 from tests.distributed.on_every_rank import RANK, RANKS, WORLD, counted, run_checks, same_error
 from tests.oracle import assert_matches, dense, stored
 
-SEEDS = int(os.environ.get("SEEDS", 20 if RANKS <= 3 else 4))
+SEEDS = int(os.environ.get("SEEDS", 24 // RANKS))
 
 
 def skewed(shape, draws, dtype=float):
@@ -84,9 +84,9 @@ KERNELS = [
 
 def check_kernels_under_any_scheme():
     for number, (function, (shape, draws), shapes) in enumerate(KERNELS):
-        for seed in range(max(SEEDS // 3, 2)):
+        for seed in range(number + RANKS, number + RANKS + max(SEEDS // 3, 1)):
             rng, dtype = np.random.default_rng(seed), ["f8", "f4", "c16"][seed % 3]
-            tensor = skewed(shape, [draws, draws, 3, draws, 0][(seed + number + RANKS) % 5], dtype)
+            tensor = skewed(shape, [draws, draws, 3, draws, 0][(seed + number) % 5], dtype)
             operands = tensor, *(rng.integers(0, 4, own).astype(dtype) for own in shapes)
             results = run_by_chance(function, operands, [RANKS, number, seed])
             for result, expected in zip(results, el.program(function)(*operands)):

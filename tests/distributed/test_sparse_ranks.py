@@ -29,6 +29,12 @@ def test_kernels_give_the_one_rank_answer_and_the_predicted_bytes(ranks):
     assert done.returncode == 0, done.stderr
 
 
+def test_decompositions_on_six_ranks_equal_those_of_one():
+    script = "from tests.distributed import sparse_on_every_rank as r; r.check_decompositions_equal_those_of_one_rank()"
+    done = launch("-c", script, ranks=6)
+    assert done.returncode == 0, done.stderr
+
+
 def test_a_killed_rank_leaves_a_checkpoint_that_other_numbers_of_ranks_resume(tensor, tmp_path):
     fit = FIT + "el.cp(x, 3, tol=0, checkpoint='run.npz', checkpoint_seconds=0, {})"
     kill = "callback=lambda step: step.iteration == 3 and MPI.COMM_WORLD.rank == 1 and os.kill(os.getpid(), 9)"
