@@ -82,7 +82,8 @@ class Refinement:
         """With `keeps_grids`, sparse tensors stay where they lie, or go to the first mapping's grids with new cuts.
 
         Each sparse input in turn tries its schemes one at a time, which keeps the options few. Then its sites may
-        differ among the schemes of one axis, as they can for nothing if it is replicated.
+        differ among the schemes of one axis, as they can for nothing if it is replicated. Small nodes are replicated
+        until the schemes are chosen, since their many options would crowd better ones out of the solver's search.
         """
         every = {own: list(dict.fromkeys(self._schemes(own, keeps_grids))) for own in self.schemes}
         chosen = {own: listed[:1] for own, listed in every.items()}
@@ -224,17 +225,5 @@ class Refinement:
         assignments = {node: tuple(codes(layout.placements)) for node, layout in layouts.items()}
         ends, origin = tuple(tuple(codes(layout.placements)) for layout in finals), first.origin
         origin = ", ".join(filter(None, [origin, "cut by the entries" * bool(loads.patterns)]))
-        return CutMapping(
-            self.graph,
-            grid,
-            assignments,
-            ends,
-            first.present,
-            {},
-            False,
-            first.orders,
-            origin,
-            layouts,
-            finals,
-            loads=loads,
-        )
+        common = self.graph, grid, assignments, ends, first.present, {}, False, first.orders, origin
+        return CutMapping(*common, layouts, finals, loads=loads)

@@ -43,9 +43,7 @@ class Schemes:
         self.sites = {node: site for node, site in loads.sites.items() if site.anchor.position == position}
         self.weights = np.zeros(len(self.pattern.profile.columns[0]))  # the seconds that each entry causes
         self.narrowing = 0.0  # of those, the seconds that splitting the width shares out
-        self.rows: list[dict[Node, float]] = [
-            {} for _ in tensor.shape
-        ]  # the bytes of a row of each tensor that it meets
+        self.rows = [dict[Node, float]() for _ in tensor.shape]  # the bytes of a row of each tensor that a mode meets
         for node in self.sites:
             self._add(node)
         self.seconds = float(self.weights.sum())
@@ -149,10 +147,11 @@ class Schemes:
         """The layout of each site: with whole blocks of the other tensors, and then with just the touched rows."""
         whole = {node: self._lifted(node, scheme) for node in self.sites}
         yield whole
-        touches, blocks = {}, scheme.ranks // scheme.parts(Replicated())
+        touches, blocks = dict[int, Touch](), scheme.ranks // scheme.parts(Replicated())
         for mode in range(self.tensor.ndim):
-            if self.rows[mode] and scheme.parts(Split(mode)) < blocks:
-                touches |= {mode: touch} if self._pays(touch := Touch(self.position, scheme, mode)) else {}
+            touch = Touch(self.position, scheme, mode)
+            if self.rows[mode] and scheme.parts(Split(mode)) < blocks and self._pays(touch):
+                touches[mode] = touch
         for node, site in self.sites.items():  # a tensor that has two of the indices has no rows
             for tensor, indices in (*node.terms, (node, node.output)) if site.is_walk else ():
                 modes = [mode for mode, index in enumerate(site.anchor.indices) if index in indices]
