@@ -80,7 +80,7 @@ def _cp(variant: Variant) -> Iterator[Reading]:
     state = [*(el.spec((extent, rank)) for extent in tensor.shape), *[el.spec((rank, rank))] * tensor.ndim]
     whole = {0: profile_of(tensor._data.pattern, slice(None))}
     for ranks in COUNTS:
-        fixed = Constants.of(rank, tensor.dtype, 0), False, False
+        fixed = Constants.of(rank, tensor, 0), False, False
         plan = sweep.plan(tensor, state, *fixed, ranks=ranks, machine=machine, placed=True)
         scheme = medium_grained(tensor, ranks)
         mappings = steady(plan.mapping), baseline(plan.mapping, scheme, tensor.shape)

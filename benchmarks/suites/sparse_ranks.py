@@ -123,10 +123,13 @@ def _peak(variant: Variant, path: Any) -> Iterator[int]:
     """Of any rank, from the file to the model, above an interpreter that has compiled such a job."""
     from mpi4py import MPI
 
-    fit, distributed = partial(el.cp, rank=variant.width, max_iter=SETTLING, tol=0), MPI.COMM_WORLD.size > 1
-    fit(el.read(inputs.text_file(WARM_TENSOR), distributed=distributed))
+    def fit(file: Any) -> None:
+        """No name holds the tensor, so it is freed once it has been moved."""
+        el.cp(el.read(file, distributed=MPI.COMM_WORLD.size > 1), variant.width, max_iter=SETTLING, tol=0)
+
+    fit(inputs.text_file(WARM_TENSOR))
     before = reset_peak()
-    fit(el.read(path, distributed=distributed))
+    fit(path)
     yield MPI.COMM_WORLD.allreduce(status_bytes("VmHWM") - before, max)
 
 

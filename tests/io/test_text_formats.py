@@ -132,6 +132,7 @@ BAD = [
     (".mtx", "2 2 1\n1 1 1\n", "line 1: expected the banner"),
     (".mtx", REAL + "% c\n", "line 2: the file ends"),
     (".mtx", REAL + "2 -2 1\n", "line 2: expected the matrix's sizes"),
+    (".mtx", REAL.replace("\n", "\r") + "2 2 1\r1 1 1\r", "carriage return"),
     (".mtx", REAL + "2 2 2\n1 1 1\n", "2 entries but 1 follow"),
     (".mtx", REAL + "2 2 1\n3 1 1\n", "line 3"),
     *[(".mtx", f"{REAL}2 2 1\n{line}", "line 3") for line in ("1 1 1,5", "1 1 1D2", "1 1.5 2", "1 1 1 2", "1 1 1\0")],

@@ -113,7 +113,9 @@ def _in_boxes(column: Column, count: int, held: Box, boxes: list[Box]) -> dict[B
     for mode, span in enumerate(held):
         ends = np.array([(box[mode].start, box[mode].stop) for box in boxes], np.int64).reshape(-1, 2) - span.start
         if len(inner := np.setdiff1d(ends, [0, len(span)])):
-            own = np.searchsorted(inner, column(mode), "right").astype(index_type(total := total * (len(inner) + 1)))
+            is_short, total = len(span) < count, total * (len(inner) + 1)  # then a table is quicker than searching
+            own = np.searchsorted(inner, np.arange(len(span)) if is_short else column(mode), "right")
+            own = take(own.astype(index_type(total)), column(mode)) if is_short else own.astype(index_type(total))
             cells = own if cells is None else cells * own.dtype.type(len(inner) + 1) + own
             corners = corners * (len(inner) + 1) + np.searchsorted(inner, ends[:, 0], "right")
     if cells is None:

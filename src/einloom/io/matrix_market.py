@@ -99,6 +99,8 @@ def _read_head(stream: BufferedIOBase) -> bytes:
     lines = [stream.readline().removeprefix(BOM_UTF8)]
     if b"%MatrixMarket" not in lines[0]:
         raise ValueError(f"line 1: expected the banner '%%MatrixMarket matrix ...', found {lines[0][:40]!r}")
+    if b"\r" in lines[0].rstrip():
+        raise ValueError("line 1: the lines end in a carriage return alone; save the file with LF or CRLF")
     for line in stream:
         lines.append(line)
         if line.strip() and not line.lstrip().startswith(b"%"):
