@@ -12,7 +12,7 @@ from einloom.graph.nodes import Node, Tensor
 from einloom.graph.spec import Spec
 from einloom.mapping.placement import Layout
 from einloom.storage.levels import index_type
-from einloom.storage.stored import Stored
+from einloom.storage.stored import Stored, from_blocks
 
 
 def wrapper(node: Node, layout: Layout, traced: Trace) -> Callable[[Any], Any]:
@@ -30,8 +30,9 @@ def wrapper(node: Node, layout: Layout, traced: Trace) -> Callable[[Any], Any]:
         )
     libraries = set() if traced.internal else {signature.library for signature in traced.signatures}
     if "torch" in libraries or ("learned" in libraries and not node.sparse):
-        wrap = from_library(node.spec, False, False)
-        return to_torch if node.blocks is None else lambda values: to_torch(wrap(values))
+        if (blocks := node.blocks) is None:
+            return to_torch
+        return lambda values: to_torch(from_blocks(blocks, values))
     return from_library(node.spec, from_scipy, shared=len(traced.graph.outputs) > 1)
 
 
