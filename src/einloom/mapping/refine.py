@@ -225,5 +225,5 @@ class Refinement:
         assignments = {node: tuple(codes(layout.placements)) for node, layout in layouts.items()}
         ends, origin = tuple(tuple(codes(layout.placements)) for layout in finals), first.origin
         origin = ", ".join(filter(None, [origin, "cut by the entries" * bool(loads.patterns)]))
-        common = self.graph, grid, assignments, ends, first.present, {}, False, first.orders, origin
-        return CutMapping(*common, layouts, finals, loads=loads)
+        placed, search = (self.graph, grid, assignments, ends, first.present), (False, first.orders, origin)
+        return CutMapping(*placed, {}, *search, layouts, finals, loads=loads)
