@@ -44,7 +44,7 @@ def parse_arguments() -> argparse.Namespace:
     for kind, known in (("suites", SUITES), ("dtypes", cases.DTYPES), ("peers", peers.NAMES)):
         if unknown := [name for name in getattr(arguments, kind) if name not in known]:
             parser.error(f"unknown {kind}: {', '.join(unknown)}; choose from {', '.join(known)}")
-    if not any(
+    if not any(arguments.only in name for name in cases.NAMED_BY_SUITES) and not any(
         arguments.only in case.name
         for case in cases.MATRICES
         + cases.SQUARED

@@ -99,6 +99,8 @@ DECOMPOSED = (
     large_tensor("five-modes", HELD_OUT, generators.sessions, (300, 4_000, 12, 50, 150_000), 6_000_000, 1, 5),
     large_tensor("fifty-million", HELD_OUT, generators.sessions, (480_000, 18_000, 2_200), 51_000_000, 1, 4),
 )
+GRAPHS = {"cora": TUNING, "pubmed": HELD_OUT, "rmat-10M": TUNING}
+NAMED_BY_SUITES = (*GRAPHS,)
 DENSE_SHAPES = ((200, 200, 200), (512, 3, 3, 512), (2000, 100, 30), (40, 40, 40, 40), (30, 20, 10))
 
 

@@ -12,6 +12,7 @@ from benchmarks.suites import (
     chemistry,
     decompositions,
     dense,
+    graphs,
     latency,
     layouts,
     mapping,
@@ -110,6 +111,12 @@ SUITES = {
     ),
     "orders": Suite("orders of single dense expressions", orders.run, threads=(1,)),
     "peaks": Suite("peak resident memory of dense programs, over their plans'", peaks.run, threads=(2,)),
+    "gcn": Suite(
+        "an epoch of a GCN; the limit is that of its dense products", graphs.epochs, (Target("over PyG", (), 3.0),)
+    ),
+    "gcn-memory": Suite("peak resident memory of training a GCN", graphs.memory, threads=(2,)),
+    "gcn-accuracy": Suite("examples/gcn.py", graphs.accuracy, threads=(1,)),
+    "gcn-bytes": Suite("bytes in an epoch on eight ranks, weight gradients aside", graphs.sent_bytes, threads=(1,)),
     "sparse-ranks": Suite(
         "sparse programs on two MPI ranks", sparse_ranks.run, (Target("over SPLATT", ("splatt",), 2.0),), (1,)
     ),

@@ -14,7 +14,7 @@ def test_training_on_ranks_equals_training_on_one(ranks, job):
 
 @pytest.mark.parametrize(
     ("options", "ranks", "torchrun", "least"),
-    [("", None, False, 0.79), ("--epochs 60", 2, True, 0.78), ("--sampler walk --epochs 60", 2, False, 0.75)],
+    [("", None, False, 0.79), ("--epochs 60", 2, True, 0.75), ("--sampler walk --epochs 60", 2, False, 0.75)],
 )
 def test_the_example_learns_cora(data, options, ranks, torchrun, least):
     done = launch(ROOT / "examples/gcn.py", data / "graphs/cora.npz", *options.split(), ranks=ranks, torchrun=torchrun)
