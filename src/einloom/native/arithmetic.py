@@ -50,7 +50,7 @@ def apply(function: str, *arguments: Any) -> Any:
     """The NumPy function of that name."""
     if function == "where":
         condition = arguments[0]
-        return each(lambda yes, no: condition.code.select(condition, yes, no), *arguments[1:])
+        return each(lambda yes, no: _chosen(condition, yes, no), *arguments[1:])
     if function.startswith("logical_"):
         truths = [convert(argument, BOOL) for argument in arguments]
         return _REAL["invert" if function == "logical_not" else function.replace("logical", "bitwise")](*truths)
@@ -59,6 +59,17 @@ def apply(function: str, *arguments: Any) -> Any:
     if arguments[0].dtype == BOOL:
         function = {"add": "bitwise_or", "multiply": "bitwise_and"}.get(function, function)
     return _REAL[function](*arguments)
+
+
+def _chosen(condition: Value, yes: Value, no: Value) -> Value:
+    """LLVM would choose between two floats by a branch, which data makes unpredictable, unless the mask is hidden."""
+    code = condition.code
+    if condition.lanes or yes.lanes or no.lanes or yes.dtype.kind != "f":
+        return code.select(condition, yes, no)
+    integer = np.dtype(f"i{yes.dtype.itemsize}")
+    mask = -condition.to(integer)
+    mask = code.emit(integer, 0, f'call {mask.type} asm "", "=r,0"({mask}) nounwind memory(none)')
+    return ((yes.view(integer) & mask) | (no.view(integer) & ~mask)).view(yes.dtype)
 
 
 def accumulate(reduce: str, total: Any, term: Any) -> Number:

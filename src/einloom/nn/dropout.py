@@ -25,7 +25,7 @@ class Mask(NamedTuple):
     def applied(self, matrix: Any) -> Any:
         """In a program."""
         numbers = self.factors[:, None] * self.columns + self.offsets[:, None]
-        return matrix * (numbers >= self.least) * self.scale
+        return np.where(numbers >= self.least, matrix * self.scale, 0)
 
 
 def checked_share(p: float) -> float:

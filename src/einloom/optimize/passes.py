@@ -10,6 +10,7 @@ from einloom.optimize.cost import CostModel, Tree
 from einloom.optimize.merge import absorb_rearrangements, merge_products
 from einloom.optimize.minimize import minimized
 from einloom.optimize.order import ordered
+from einloom.optimize.pairs import share_pairs
 from einloom.optimize.sample import sample_dense_operands
 from einloom.optimize.search import as_written, best_tree, ranked_trees
 from einloom.optimize.semirings import split_semirings
@@ -31,6 +32,7 @@ CAP_STEP, MOST_CAPS, LEAST_CAP = 4, 16, 1024  # for the bytes of an intermediate
 def candidates(graph: Graph, reorder: bool = True, orders: int = 1) -> Iterator[list[Graph]]:
     """Equivalent graphs: first the fastest, in up to `orders` orders, then ones that need less and less memory."""
     merged, search = simplified(graph, reorder), best_tree if reorder else as_written
+    merged = share_pairs(merged) if reorder else merged
     fewer = minimized(merged) if reorder else None
     best = (absorb_rearrangements(fewer) if fewer else merged).rewrite(lambda node, _: ordered(node, search))
     fastest = [best]

@@ -18,11 +18,14 @@ from einloom.api.tensor import SparseTensor
 from einloom.api.tracing import Trace
 from einloom.graph.nodes import Graph, Input, Node, depth_first, leaf
 from einloom.graph.tracer import Tracer
+from einloom.native.pool import borrow_threads
 from einloom.optimize.gradients import gradients, tracked_nodes, worth_keeping
 from einloom.optimize.passes import simplified
 from einloom.runtime.plan import Setting
 
 KEPT_SHARE = 1 / 8  # of the memory, above which a value is computed again in slices instead of being kept
+
+borrow_threads(torch._C.__file__)
 
 
 class _Pass(Program):
