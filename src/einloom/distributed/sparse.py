@@ -115,7 +115,8 @@ def _in_boxes(column: Column, count: int, held: Box, boxes: list[Box]) -> dict[B
         if len(inner := np.setdiff1d(ends, [0, len(span)])):
             is_short, total = len(span) < count, total * (len(inner) + 1)  # then a table is quicker than searching
             own = np.searchsorted(inner, np.arange(len(span)) if is_short else column(mode), "right")
-            own = take(own.astype(index_type(total)), column(mode)) if is_short else own.astype(index_type(total))
+            own = own.astype(index_type(total))
+            own = take(own, np.ascontiguousarray(column(mode))) if is_short else own
             cells = own if cells is None else cells * own.dtype.type(len(inner) + 1) + own
             corners = corners * (len(inner) + 1) + np.searchsorted(inner, ends[:, 0], "right")
     if cells is None:
