@@ -40,9 +40,8 @@ def path_of(name: str) -> Path:
     return Path(os.environ.get(DATA_VARIABLE, "data"), "graphs", f"{name}.npz")
 
 
-def generated(scale: int, draws: int) -> Graph:
-    """Undirected, with 128 dense features and 40 classes. Half of its nodes have labels."""
-    coords, shape = generators.rmat(scale, draws)
+def undirected(coords: np.ndarray, shape: tuple[int, ...]) -> Graph:
+    """With 128 dense features and 40 classes. Half of its nodes have labels."""
     coords = coords[:, coords[0] != coords[1]]
     edges, generator = (
         generators.distinct(np.hstack([coords, coords[::-1]]), shape)[0],
@@ -57,7 +56,7 @@ def generated(scale: int, draws: int) -> Graph:
 
 def loaded(name: str) -> Graph | None:
     if name == "rmat-10M":
-        return generated(18, 5_400_000)
+        return undirected(*generators.rmat(18, 5_400_000))
     if not path_of(name).exists():
         print(f"{name}: missing, because {path_of(name)} does not exist; set {DATA_VARIABLE}", flush=True)
         return None

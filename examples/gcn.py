@@ -71,7 +71,7 @@ def trained(
             scores = model(el.sparse(features[nodes]), matrix)
             yield nn.cross_entropy(scores, labels[nodes], weights * train[nodes] / train.float().mean())
 
-    for _ in track(range(epochs), "Training", console=Console(stderr=True), disable=rank > 0):
+    for _ in track(range(epochs), "Training", console=Console(stderr=True), transient=True, disable=rank > 0):
         for loss in losses():
             optimizer.zero_grad()
             loss.backward()

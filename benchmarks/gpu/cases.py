@@ -46,3 +46,4 @@ DENSE = (
     ("ij,jk->ik", dict.fromkeys("ijk", 4096)),
     ("pqrs,pa,qb,rc,sd->abcd", dict.fromkeys("pqrsabcd", 96)),
 )
+GRAPHS = (Case("rmat-10M", TUNING, partial(generators.rmat, 18, 5_400_000)),)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 
 import einloom as el
+from benchmarks import peers, training
 from benchmarks.cases import SETS, Case
 from benchmarks.gpu import cases, cusparse
 from benchmarks.gpu.timing import compared, fastest
@@ -151,6 +152,14 @@ def dense() -> Iterator[Comparison]:
             yield compared(f"{subscripts} {dtype}", set, contenders, expected, nbytes)
 
 
+def gcn(given: Input) -> Iterator[Comparison]:
+    """An epoch, if PyG is installed. The first gradients are checked against each other."""
+    graph = training.undirected(given.coords.cpu().numpy(), given.shape).to("cuda")
+    for shape in training.SHAPES if (pyg := peers.load("pyg")) else ():
+        contenders = {SUBJECT: training.own_epochs(graph, *shape), "pyg": fastest(pyg.modes(graph, *shape))}
+        yield compared(given.label(*shape), given.case.set, contenders, contenders["pyg"].result(), 0, 1e-3)
+
+
 class Suite(NamedTuple):
     target: Target
     rows: Callable[..., Iterator[Comparison]]
@@ -164,5 +173,6 @@ SUITES = {
     "fused": Suite(Target("SDDMM and SpMM", mean=3), partial(sampled_products, fused=True), cases.MATRICES),
     "mttkrp": Suite(Target("MTTKRP", mean=5), mttkrp, cases.TENSORS),
     "spgemm": Suite(Target("SpGEMM", mean=1), spgemm, cases.SQUARED),
+    "gcn": Suite(Target("An epoch of a GCN", mean=2), gcn, cases.GRAPHS),
     "dense": Suite(Target("Dense einsums", mean=1), dense),
 }

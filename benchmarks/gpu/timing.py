@@ -35,15 +35,17 @@ def bandwidth() -> float:
     return 2 * source.nbytes / min(burst(source.clone, 5) for _ in range(3))
 
 
-def is_wrong(result: torch.Tensor, expected: torch.Tensor) -> bool:
+def is_wrong(result: torch.Tensor, expected: torch.Tensor, tolerance: float) -> bool:
     """In the norm, against a result in higher precision."""
-    tolerance = {torch.float16: 3e-3, torch.float32: 2e-5, torch.float64: 1e-12}[result.dtype]
+    tolerance = tolerance or {torch.float16: 3e-3, torch.float32: 2e-5, torch.float64: 1e-12}[result.dtype]
     return result.shape != expected.shape or not (result - expected).norm() <= tolerance * expected.norm()
 
 
-def compared(label: str, set: str, contenders: dict[str, Contender], expected: torch.Tensor, nbytes: int) -> Comparison:
+def compared(
+    label: str, set: str, contenders: dict[str, Contender], expected: torch.Tensor, nbytes: int, tolerance: float = 0
+) -> Comparison:
     """`nbytes` must cross the device's memory."""
-    wrong = tuple(name for name, own in contenders.items() if is_wrong(own.result(), expected))
+    wrong = tuple(name for name, own in contenders.items() if is_wrong(own.result(), expected, tolerance))
     calls = {name: math.ceil(BURST_SECONDS / min(burst(own.call), burst(own.call))) for name, own in contenders.items()}
     rounds = [{name: burst(own.call, calls[name]) for name, own in contenders.items()} for _ in range(ROUNDS)]
     timings = {name: Timing(median(own[name] for own in rounds), math.nan) for name in contenders}

@@ -12,13 +12,14 @@ from statistics import mean
 import numpy as np
 
 import einloom as el
-from benchmarks import limits, peers, timing
+from benchmarks import generators, limits, peers, timing
 from benchmarks.cases import GRAPHS, Selection
 from benchmarks.processes import in_fresh_process
 from benchmarks.results import SUBJECT, Comparison, Reading, Row
 from benchmarks.suites.memory import reset_peak, status_bytes
 
 RANKS = 8
+_COUNT = f"import sys, {__name__} as own; own._count_on_ranks(sys.argv[1], *map(int, sys.argv[2:]))"
 LEAST_ACCURACY = {"cora": 0.805, "pubmed": 0.78}
 
 
@@ -54,7 +55,7 @@ def _peak(name: str, layers: int, hidden: int, is_ours: bool) -> int:
         for _ in range(3):
             own.call()
 
-    run(training.generated(8, 2000))
+    run(training.undirected(*generators.rmat(8, 2000)))
     graph = training.loaded(name)
     before = reset_peak()
     run(graph)
@@ -111,8 +112,8 @@ def sent_bytes(selection: Selection) -> Iterator[Reading]:
             "-n",
             RANKS,
             sys.executable,
-            "-m",
-            __name__,
+            "-c",
+            _COUNT,
             name,
             layers,
             hidden,
@@ -137,7 +138,3 @@ def _count_on_ranks(name: str, layers: int, hidden: int) -> None:
     total = el.from_local(np.array([el.bytes_sent() - before])).sum().item()
     if el.process_rank() == 0:
         print(total)
-
-
-if __name__ == "__main__":
-    _count_on_ranks(sys.argv[1], *map(int, sys.argv[2:]))

@@ -7,10 +7,13 @@ from einloom.api.family import Family, load_family
 from einloom.api.program import Program, program
 from einloom.api.random import random
 from einloom.api.tensor import SparseTensor, sparse
+from einloom.apps.als import als
+from einloom.apps.als_model import ALSModel
 from einloom.apps.cp import cp
 from einloom.apps.cp_model import CPModel
 from einloom.apps.loading import load_model
 from einloom.apps.tucker import TuckerModel, tucker
+from einloom.apps.wmd import wmd
 from einloom.graph.spec import spec
 from einloom.io import read, read_table, write
 from einloom.machine.constants import Machine
@@ -19,6 +22,7 @@ from einloom.runtime.plan import Plan
 
 __version__ = "0.1.0"
 __all__ = [
+    "ALSModel",
     "BlockTensor",
     "CPModel",
     "DistTensor",
@@ -28,6 +32,7 @@ __all__ = [
     "Program",
     "SparseTensor",
     "TuckerModel",
+    "als",
     "blocked",
     "bytes_sent",
     "cp",
@@ -50,5 +55,6 @@ __all__ = [
     "spec",
     "topk",
     "tucker",
+    "wmd",
     "write",
 ]

@@ -1,4 +1,5 @@
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -6,6 +7,8 @@ import torch
 from typer.testing import CliRunner
 
 import einloom as el
+from einloom import nn
+from einloom.api import devices, operands
 from einloom.cli.main import app
 from tests.gpu.device import DEVICE, needs_gpu, put, pytestmark  # noqa: F401
 
@@ -70,3 +73,27 @@ def test_the_commands_take_a_device(tmp_path):
         arguments = command, tensor, "--rank", 2, "--max-iter", 2
         assert run(*arguments) == run(*arguments, device="cpu")
     assert "Triton kernel" in run("plan", "ijk,kr->ijr", tensor, "5x64", device="cuda")
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: nn.GCN(6, 8, 2, 3), lambda: nn.GATConv(6, 3), lambda: nn.GCN(6, 8, 2, 3, 1.0)]
+)
+def test_graph_layers_give_the_gradients_that_they_give_on_the_cpu(make):
+    torch.manual_seed(0)
+    model, x, edges, labels = make(), torch.randn(20, 6).relu(), torch.randint(20, (2, 50)), torch.randint(3, (20,))
+
+    def gradients(x, edges):
+        loss = nn.cross_entropy(model(x, edges), labels, labels >= 0)
+        return [own.cpu() for own in torch.autograd.grad(loss, [*model.parameters()], materialize_grads=True)]
+
+    with mock.patch.object(operands, "DEVICE_TYPES", set()), mock.patch.object(devices, "DEVICE_TYPES", set()):
+        expected = gradients(x, edges.clone())
+    model.to(DEVICE)
+    torch.testing.assert_close(gradients(el.sparse(x.to(DEVICE)), edges.to(DEVICE)), expected)
+
+
+def test_wmd_and_als_give_what_they_give_on_the_cpu():
+    counts, embeddings = SPARSE.sum(axis=2), rng.random((7, 3))
+    for options in ({"tol": 0, "max_iter": 2}, {"k": 2, "reg": 1.0, "tol": 1e-3}):
+        np.testing.assert_allclose(*(el.wmd(counts[:1], own, embeddings, **options) for own in (put(counts), counts)))
+    np.testing.assert_allclose(*(el.als(own, 2, max_iter=3, steps=1).to_dense() for own in (put(counts), counts)), 1e-6)

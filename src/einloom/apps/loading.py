@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from einloom.apps.als_model import ALSModel
 from einloom.apps.cp_model import CPModel
 from einloom.apps.tucker import TuckerModel
 from einloom.io import models
@@ -11,10 +12,10 @@ from einloom.io.naming import reading
 
 
 def load_model(path: str | os.PathLike[str]) -> Any:
-    """The `CPModel` or `TuckerModel` that was saved in a file, or the best so far in a checkpoint."""
+    """The model that was saved in a file, or the best so far in a checkpoint."""
     name, contents = models.read(Path(path))
     with reading(Path(path)):
-        for kind in (CPModel, TuckerModel):
+        for kind in (ALSModel, CPModel, TuckerModel):
             if name == kind.KIND:
                 return kind._from_contents(contents)
         raise ValueError(f"this einloom knows no models of the kind {name!r}; upgrade it")

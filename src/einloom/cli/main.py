@@ -9,7 +9,7 @@ import typer
 
 import einloom as el
 from einloom.api.devices import moved
-from einloom.cli import arguments, calibration, decompose
+from einloom.cli import arguments, calibration, decompose, distances, recommend
 from einloom.cli.arguments import Device, Threads
 from einloom.cli.demo import run_demo
 from einloom.cli.info import show_info
@@ -63,6 +63,8 @@ def run(
 
 app.command()(decompose.cp)
 app.command()(decompose.tucker)
+app.command()(recommend.als)
+app.command()(distances.wmd)
 
 
 @app.command()

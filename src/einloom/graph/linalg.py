@@ -105,8 +105,16 @@ class TopK(Opaque):
 
     def run(self, operands: Sequence, shape: tuple[int, ...]) -> Tensor:
         (array,) = operands
-        order = np.argsort(-array if array.dtype.kind == "f" else ~array, self.mode, kind="stable")
-        return order.take(np.arange(shape[self.mode]), self.mode).astype(np.int64, copy=False)
+        keys, count = np.moveaxis(-array if array.dtype.kind == "f" else ~array, self.mode, -1), shape[self.mode]
+        if 0 < 8 * count < keys.shape[-1]:
+            order = np.sort(np.argpartition(keys, count - 1)[..., :count])
+            chosen = np.take_along_axis(keys, order, -1)
+            order = np.take_along_axis(order, np.argsort(chosen, kind="stable"), -1)
+            tied = (keys <= chosen.max(-1, keepdims=True)).sum(-1) != count  # at the last place, or with NaN
+            order[tied] = np.argsort(keys[tied], kind="stable")[..., :count]
+        else:
+            order = np.argsort(keys, kind="stable")[..., :count]
+        return np.array(np.moveaxis(order, -1, self.mode), np.int64, order="C")
 
     def flops(self, node: Node) -> Flops:
         return [(20, node.inputs[0])]

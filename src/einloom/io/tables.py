@@ -2,15 +2,17 @@
 
 import csv
 import glob
-import gzip
 import os
+import re
 from collections.abc import Sequence
+from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from einloom.api.tensor import SparseTensor
+from einloom.io.lines import lines_of
 from einloom.io.naming import reading
 from einloom.machine.host import get_num_threads
 
@@ -72,6 +74,18 @@ def read_table(
             raise ValueError("; ".join(filter(None, lines))[:400]) from error
 
 
+def column_names(path: Path, encoding: str) -> list[str]:
+    """Of a text table: the first of its first lines that has the most fields, which leaves out titles."""
+    with reading(path), closing(lines_of(path, encoding)) as file:
+        if path.suffix.lower() in (".parquet", ".pq"):
+            raise ValueError("name the columns of a Parquet file")
+        options = _splittings(list(islice(file, HEADER_WITHIN)))
+        row = max(options, key=lambda option: (sum(map(bool, option[2])), -option[0]))[2]
+        if any(re.fullmatch(r"[-+]?[\d.,]+", name.strip()) for name in row):
+            raise ValueError(f"{row} is no header; name the columns to use, or give the names of all")
+        return [name.strip() for name in row if name]
+
+
 def _listed(names: Sequence[str]) -> list[str]:
     return [name.strip() for name in names.split(",")] if isinstance(names, str) else list(names)
 
@@ -90,16 +104,12 @@ def _parquet(database: Any, path: Path) -> _Source:
 
 def _text(path: Path, wanted: list[str], names: list[str] | None, encoding: str, folder: Path) -> _Source:
     """DuckDB reads a copy in UTF-8, with one kind of line end, in which titles and rows without fields are blank."""
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        with opener(path, "rt", encoding=encoding) as file, (folder / "rows").open("w", encoding="utf-8") as copy:
-            lines = [line.lstrip("\ufeff") for line in islice(file, HEADER_WITHIN)]
-            number, delimiter, header = _header(lines, wanted, names)
-            skipped, blank = 0 if names else number + 1, f" \t\n{delimiter}"
-            rows = chain(["\n"] * skipped, lines[skipped:], file)
-            copy.writelines(row if row.strip(blank) else "\n" for row in rows)
-    except (UnicodeError, LookupError) as error:
-        raise ValueError(f"this is not {encoding} text; save it as UTF-8, or give its encoding ({error})") from None
+    with closing(lines_of(path, encoding)) as file, (folder / "rows").open("w", encoding="utf-8") as copy:
+        lines = list(islice(file, HEADER_WITHIN))
+        number, delimiter, header = _header(lines, wanted, names)
+        skipped, blank = 0 if names else number + 1, f" \t\n{delimiter}"
+        rows = chain(["\n"] * skipped, lines[skipped:], file)
+        copy.writelines(row if row.strip(blank) else "\n" for row in rows)
     query = """read_csv($path, columns = $columns, delim = $delimiter, header = false, auto_detect = false, quote = '"',
         escape = '"', hive_partitioning = false)"""
     columns = {f"column{position}": "VARCHAR" for position in range(len(header))}
@@ -109,28 +119,28 @@ def _text(path: Path, wanted: list[str], names: list[str] | None, encoding: str,
 
 def _header(lines: list[str], wanted: list[str], names: list[str] | None) -> tuple[int, str, list[str]]:
     """The first line with the wanted names, or as many fields as `names`: its number, delimiter and fields."""
-    if not any(map(str.strip, lines)):
-        raise ValueError("the file is empty")
 
     def merit(option: tuple[int, str, list[str]]) -> tuple[int, int, int]:
         number, _, row = option
         found = len(row) == len(names) if names else len({*map(_plain, row)} & {*map(_plain, wanted)})
         return found, -number, len(row)
 
-    options = (
-        (
-            number,
-            delimiter,
-            next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True)),
-        )
-        for number, line in enumerate(lines)
-        for delimiter in DELIMITERS
-        if line.strip()
-    )
-    best = max(options, key=merit)
+    best = max(_splittings(lines), key=merit)
     if names and len(best[2]) != len(names):
         raise ValueError(f"no row has {len(names)} columns, as there are names")
     return best
+
+
+def _splittings(lines: list[str]) -> list[tuple[int, str, list[str]]]:
+    """Each line's number, with its fields by each delimiter."""
+    if not any(map(str.strip, lines)):
+        raise ValueError("the file is empty")
+    return [
+        (number, own, next(csv.reader([line[: csv.field_size_limit()]], delimiter=own, skipinitialspace=True)))
+        for number, line in enumerate(lines)
+        for own in DELIMITERS
+        if line.strip()
+    ]
 
 
 def _plain(name: str) -> str:
