@@ -22,9 +22,11 @@ from benchmarks.suites import (
     partitions,
     peaks,
     ranks,
+    recommenders,
     scaling,
     sparse_ranks,
     tensors,
+    transport,
 )
 
 NO_SLOWER = 0.95  # "no slower" in every single case allows 5% for the noise of one median
@@ -117,6 +119,15 @@ SUITES = {
     "gcn-memory": Suite("peak resident memory of training a GCN", graphs.memory, threads=(2,)),
     "gcn-accuracy": Suite("examples/gcn.py", graphs.accuracy, threads=(1,)),
     "gcn-bytes": Suite("bytes in an epoch on eight ranks, weight gradients aside", graphs.sent_bytes, threads=(1,)),
+    "wmd": Suite(
+        "15 of Sinkhorn's iterations for each query",
+        transport.speed,
+        (Target("over batched SciPy", ("scipy",), worst=5.0), Target("over POT", ("pot",))),
+    ),
+    "wmd-answers": Suite("converged distances on TREC, and their nearest neighbours", transport.answers, threads=(2,)),
+    "als": Suite(
+        "an iteration of implicit ALS with 64 factors", recommenders.run, (Target("over implicit", (), worst=2.0),)
+    ),
     "sparse-ranks": Suite(
         "sparse programs on two MPI ranks", sparse_ranks.run, (Target("over SPLATT", ("splatt",), 2.0),), (1,)
     ),

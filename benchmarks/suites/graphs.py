@@ -1,13 +1,16 @@
 """Training a GCN: the time and the memory of an epoch beside PyG's, its accuracy, and its bytes on eight ranks."""
 
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise, product
 from math import inf
 from pathlib import Path
 from statistics import mean
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -19,7 +22,8 @@ from benchmarks.results import SUBJECT, Comparison, Reading, Row
 from benchmarks.suites.memory import reset_peak, status_bytes
 
 RANKS = 8
-_COUNT = f"import sys, {__name__} as own; own._count_on_ranks(sys.argv[1], *map(int, sys.argv[2:]))"
+NETWORKS = {"10 GB/s": 10e9, "1 GB/s": 1e9}  # for each rank: the default within a node, and a share of a network
+_COUNT = f"import sys, {__name__} as own; own._count_on_ranks(*sys.argv[1:])"
 LEAST_ACCURACY = {"cora": 0.805, "pubmed": 0.78}
 
 
@@ -106,35 +110,35 @@ def fixed_schemes(edge_index: np.ndarray, nodes: int, widths: list[int]) -> dict
 
 
 def sent_bytes(selection: Selection) -> Iterator[Reading]:
-    for label, name, _, graph, layers, hidden in _cases(selection):
-        command = [
-            Path(sys.executable).with_name("mpiexec"),
-            "-n",
-            RANKS,
-            sys.executable,
-            "-c",
-            _COUNT,
-            name,
-            layers,
-            hidden,
-        ]
-        sent = json.loads(subprocess.run([*map(str, command)], check=True, stdout=subprocess.PIPE).stdout)
-        widths = graph.widths(layers, hidden)
-        sent -= 2 * (RANKS - 1) * 4 * sum((a + 1) * b for a, b in pairwise(widths))  # an all-reduce of the gradients
-        fixed = fixed_schemes(graph.edge_index.numpy(), len(graph.labels), widths)
-        yield Reading(f"{label}: {sent / 2**20:.2f} MiB", sent / fixed["broadcast"], 1 / 3, "x", kind="over broadcast")
-        best = min(fixed, key=fixed.__getitem__)
-        yield Reading(f"{label}: {best}", sent / fixed[best], 1, "x", kind="over the best fixed scheme")
+    """The mapper minimises time, so it spends bytes more freely on a faster network."""
+    for name, (network, bandwidth) in product(LEAST_ACCURACY, NETWORKS.items()):
+        if selection.only not in name or not (cases := list(_cases(replace(selection, only=name)))):
+            continue
+        with TemporaryDirectory() as folder:
+            el.Machine(bandwidth=bandwidth).save(machine := Path(folder, "machine.toml"))
+            command = Path(sys.executable).with_name("mpiexec"), "-n", RANKS, sys.executable, "-c", _COUNT, name
+            arguments = [*map(str, command), json.dumps([own[4:] for own in cases])]
+            said = subprocess.check_output(arguments, env=os.environ | {"EINLOOM_MACHINE": str(machine)})
+        for (label, _, _, graph, *shape), sent in zip(cases, map(int, said.split()), strict=True):
+            widths = graph.widths(*shape)
+            sent -= 2 * (RANKS - 1) * 4 * sum((a + 1) * b for a, b in pairwise(widths))  # the gradients' all-reduce
+            fixed = fixed_schemes(graph.edge_index.numpy(), len(graph.labels), widths)
+            best, kind = min(fixed, key=fixed.__getitem__), f"at {network}, over"
+            yield Reading(
+                f"{label}: {sent / 2**20:.2f} MiB", sent / fixed["broadcast"], 1 / 3, "x", kind=f"{kind} broadcast"
+            )
+            yield Reading(f"{label}: {best}", sent / fixed[best], 1, "x", kind=f"{kind} the best fixed scheme")
 
 
-def _count_on_ranks(name: str, layers: int, hidden: int) -> None:
+def _count_on_ranks(name: str, shapes: str) -> None:
     from benchmarks import training
 
     graph = training.loaded(name)
-    own = training.own_epochs(graph._replace(features=el.distribute(graph.features)), layers, hidden)
-    own.call()
-    before = el.bytes_sent()
-    own.call()
-    total = el.from_local(np.array([el.bytes_sent() - before])).sum().item()
-    if el.process_rank() == 0:
-        print(total)
+    graph = graph._replace(features=el.distribute(graph.features))
+    for shape in json.loads(shapes):
+        (own := training.own_epochs(graph, *shape)).call()
+        before = el.bytes_sent()
+        own.call()
+        total = el.from_local(np.array([el.bytes_sent() - before])).sum().item()
+        if el.process_rank() == 0:
+            print(total)

@@ -49,7 +49,7 @@ def als(
     data, squares = checked_data(ratings, "the ratings")
     require_values(data, squares)
     ridge = not_negative((0.01 if implicit else 0.1) if ridge is None else ridge, "ridge")
-    mean = 0.0 if implicit else float(data.sum(dtype=float)) / data.nnz  # type: ignore[union-attr]
+    mean = 0.0 if implicit else float(data.sum(dtype=float)) / data.nnz  # type: ignore[union-attr, operator]
     feedback = Feedback(bool(implicit), ridge, not_negative(alpha, "alpha"), mean)
     return loop.run(_Alternating(data, whole_number(rank, "rank"), feedback, whole_number(steps, "steps")))
 
@@ -99,7 +99,10 @@ class _Alternating:
         self.options["mean"] = float(f"{feedback.mean:.9g}")  # whose last digits depend on the number of ranks
         self._sweep, self._worst = replayed(sweep, data), feedback.without_factors(data)
         seen = sparse(on_host(whole(data)))
-        self._seen = {"seen": np.array(seen.coords, np.min_scalar_type(max(seen.shape))), "labels": labels_of(data)}
+        self._seen: dict[str, Any] = {
+            "seen": np.array(seen.coords, np.min_scalar_type(max(seen.shape))),
+            "labels": labels_of(data),
+        }
 
     def start(self, init: Start, rng: np.random.Generator) -> State:
         data = self.data

@@ -101,7 +101,7 @@ class ALSModel(Model):
         """A `Ranking` of up to `count` items for one user, or a list of those for several. `among` limits the items."""
         rows = self._coordinates_of(0, users)
         bounds = np.searchsorted(self.seen[0], [rows, rows + 1]).T
-        excluded = [self.seen[1, start:stop] if exclude_seen else [] for start, stop in bounds]
+        excluded: list = [self.seen[1, start:stop] if exclude_seen else [] for start, stop in bounds]
         rankings = self._best(self.user_factors[rows], self.item_factors, self.mean, excluded, count, among)
         return rankings if np.ndim(users) else rankings[0]
 
@@ -165,7 +165,7 @@ class ALSModel(Model):
         self, rows: np.ndarray, items: np.ndarray, offset: float, excluded: list, count: int, among: Any
     ) -> list[Ranking]:
         count, step, rankings = whole_number(count, "count"), max(SCORES_AT_ONCE // len(items), 1), []
-        barred = [] if among is None else np.setdiff1d(np.arange(len(items)), self._coordinates_of(1, among))
+        barred: Any = [] if among is None else np.setdiff1d(np.arange(len(items)), self._coordinates_of(1, among))
         for start in range(0, len(rows), step):
             scores = einsum("ur,ir->ui", rows[start : start + step], items) + offset
             scores[:, barred] = -np.inf

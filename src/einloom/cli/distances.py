@@ -2,6 +2,7 @@
 
 import sys
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -46,14 +47,11 @@ def wmd(
         raise ValueError(f"{vectors} has a vector for none of the words")
     numbers = {word: number for number, word in enumerate(known)}
     asked, corpus = (_counted(path, lines, numbers) for path, lines in zip((queries, documents), tokens))
-    operands, options = (
-        (asked, spread(corpus.to(device)), np.array([*known.values()]), reg),
-        {"tol": tol, "max_iter": max_iter},
-    )
+    measured = partial(el.wmd, asked, spread(corpus.to(device)), [*known.values()], reg, tol=tol, max_iter=max_iter)
     if output is None:
-        distances, nearest = el.wmd(*operands, k=top, **options)
+        distances, nearest = measured(k=top)
     else:
-        every = el.wmd(*operands, **options)
+        every = measured()
         on_root(lambda: el.write(output, every))
         distances, nearest = np.sort(every)[:, :top], np.argsort(every, kind="stable")[:, :top]
     for query, place in zip(*np.nonzero(np.isfinite(distances))):
