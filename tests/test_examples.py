@@ -1,4 +1,6 @@
+import gzip
 import re
+import runpy
 
 import numpy as np
 import pytest
@@ -66,3 +68,22 @@ def test_coupled_cluster_gives_pyscfs_energies(basis, storage, ranks):
         for line in run("chemistry/coupled_cluster.py", "water", basis, *options, ranks=ranks).splitlines()
     )
     assert {name: float(said[name]) for name in expected} == pytest.approx(expected, abs=1e-9)
+
+
+@pytest.mark.parametrize("model", ["poisson", "lda"])
+def test_topics_explain_the_questions_better_than_word_frequencies(data, tmp_path, model):
+    (corpus := tmp_path / "questions.txt").write_bytes(gzip.decompress((data / "text/trec-train.txt.gz").read_bytes()))
+    *topics, last = run("poisson.py", corpus, "--model", model, "--encoding", "latin-1").splitlines()
+    ours, alone = map(int, re.findall(r"\d+", last))
+    assert len(set(topics)) == 12 and ours < alone / 2
+
+
+def test_the_best_paths_are_those_of_a_dense_search(data):
+    example = runpy.run_path(str(ROOT / "examples/paths.py"))
+    scores = example["scored"](str(data / "tensors/umls-triples.tsv.gz"))[0]
+    dense = np.where(scores.map(np.ones_like).to_dense(), scores.to_dense(), -np.inf)
+    hop, paths = dense.max(axis=1), example["best_paths"](scores, 9)
+    every = hop[9, :, None, None] + hop[:, :, None] + hop
+    np.testing.assert_allclose([total for total, _ in paths], np.sort(every.max(axis=(0, 1)))[:-6:-1])
+    for total, path in paths:
+        assert path[0] == 9 and sum(dense[tuple(path[at : at + 3])] for at in (0, 2, 4)) == pytest.approx(total)

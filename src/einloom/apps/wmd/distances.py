@@ -8,6 +8,7 @@ import numpy as np
 
 from einloom.api.devices import device_of
 from einloom.api.distributed import DistTensor, distribute
+from einloom.api.eager import einsum
 from einloom.api.operands import is_sparse
 from einloom.api.tensor import sparse
 from einloom.apps.data import checked_data, not_negative, whole_number
@@ -75,8 +76,8 @@ def _checked_counts(given: Any, name: str, words: int) -> Any:
     counts: Any = checked_data(given if isinstance(given, DistTensor) else sparse(given), name, np.dtype(float))[0]
     if counts.shape[1] != words:
         raise ValueError(f"{name} have {counts.shape[1]} columns, but there are embeddings for {words} words")
-    if counts.nnz and float(counts.min()) < 0:
-        raise ValueError(f"{name} have the count {float(counts.min()):g}, but none may be negative")
+    if counts.nnz and (least := float(einsum("dw->", counts, semiring="min-plus"))) < 0:
+        raise ValueError(f"{name} have the count {least:g}, but none may be negative")
     return counts
 
 
@@ -104,15 +105,17 @@ class _Corpus:
         self.documents: Any = sparse(self.rows).to(device_of(counts))
         if is_spread:
             self.documents = DistTensor(self.documents._data, (self.count, len(self.words)), counts.layout)
-        self.centre = self.vectors_of(self.words[:1], 0.0).sum(axis=0)  # any word's, so that no large offset cancels
-        vectors = self.vectors_of(self.words, self.centre)
-        self.placed = [beside(counts, own) for own in (vectors, np.einsum("wx,wx->w", vectors, vectors), self.words)]
+        self.centre = self.embeddings[self.words[:1]].sum(axis=0)  # any word's, so that no large offset cancels
+        self.placed = [beside(counts, own) for own in self.vectors_of(self.words)]
 
-    def vectors_of(self, words: np.ndarray, centre: Any) -> np.ndarray:
-        vectors = np.subtract(self.embeddings[words], centre, dtype=float)
-        if not (is_finite := np.isfinite(vectors.sum(axis=1))).all():
-            raise ValueError(f"the embedding of word {words[~is_finite][0]} is not finite")
-        return vectors
+    def vectors_of(self, words: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """With their squares, and the words."""
+        vectors = self.embeddings.take(words, 0).astype(float, copy=False)
+        vectors -= self.centre
+        if not np.isfinite(squares := einsum("wx,wx->w", vectors, vectors)).all():
+            wrong = words[~np.isfinite(np.square(self.embeddings[words], dtype=float).sum(axis=1))]
+            raise ValueError(f"the embedding of word {[*wrong, *self.words][0]} is not finite")
+        return vectors, squares, words
 
     def own_rows(self, tensor: Any) -> Any:
         return tensor._moved(self.documents.layout).local if isinstance(tensor, DistTensor) else tensor
@@ -123,12 +126,10 @@ class _Query:
         copies = np.ones(len(words), int)
         copies[counts.argmax()] += -len(words) % LANES
         words, self.masses = np.repeat(words, copies), np.repeat(counts / counts.sum() / copies, copies)
-        self.corpus, (vectors, squares, known) = corpus, corpus.placed
-        own, words, self.weights = (
-            beside(vectors, a) for a in (corpus.vectors_of(words, corpus.centre), words, self.masses)
-        )
+        own = (beside(corpus.documents, array) for array in (self.masses, *corpus.vectors_of(words)))
+        self.corpus, self.weights = corpus, next(own)
         if len(corpus.words):
-            self.least, self.extra, widest = sinkhorn.ground_costs(vectors, squares, own, words, known)
+            self.least, self.extra, widest = sinkhorn.ground_costs(corpus.placed, [*own])
             self.widest = float(widest)
             self.reg = max(corpus.reg, self.widest / SHARPEST)
 
@@ -142,11 +143,16 @@ class _Query:
         count = corpus.steps if is_plain else min(SCALING_ITERATIONS + 2 * len(self.masses), corpus.steps // 2)
         for done in range(0, count, AT_ONCE):
             scalings = sinkhorn.iterated(corpus.documents, kernel, self.weights, scalings, min(AT_ONCE, count - done))
-        found = sinkhorn.evaluated(corpus.documents, kernel, self.extra, self.least, self.weights, scalings)
-        costs, errors = (on_host(corpus.own_rows(own)) for own in found)
-        costs, scalings = np.where(corpus.is_empty, np.inf, costs), corpus.own_rows(scalings)
-        if not is_plain and len(rows := np.flatnonzero(~corpus.is_empty & ((errors > corpus.tol) | (reg != self.reg)))):
-            costs[rows] = self._finished(rows, np.log(on_host(scalings[rows])), reg, corpus.steps - count)
+        costs = corpus.own_rows(sinkhorn.costs_of(corpus.documents, kernel, self.extra, self.least, scalings))
+        costs = np.where(corpus.is_empty, np.inf, on_host(costs))
+        if not is_plain:
+            errors = on_host(corpus.own_rows(sinkhorn.errors_of(corpus.documents, kernel, self.weights, scalings)))
+            scalings, rows = (
+                corpus.own_rows(scalings),
+                np.flatnonzero(~corpus.is_empty & ((errors > corpus.tol) | (reg != self.reg))),
+            )
+            if len(rows):
+                costs[rows] = self._finished(rows, np.log(on_host(scalings[rows])), reg, corpus.steps - count)
         return np.concatenate(corpus.team.share(costs))
 
     def nearest(self, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -11,9 +11,10 @@ WIDEST = 300.0  # of the costs of one word over the regularisation, up to which 
 
 
 @program
-def ground_costs(vectors: Any, squares: Any, own: Any, own_words: Any, words: Any) -> tuple:
-    """From each word to each of the query's `own`: the least distance, what the others add, and the most of that."""
-    costs = np.sqrt(np.maximum(squares[:, None] + (own * own).sum(axis=1) - 2 * (vectors @ own.T), 0))
+def ground_costs(corpus: list, query: list) -> tuple:
+    """From each word of the corpus to the query's: the least distance, what the others add, and the most of that."""
+    (vectors, squares, words), (own, own_squares, own_words) = corpus, query
+    costs = np.sqrt(np.maximum(squares[:, None] + own_squares - 2 * (vectors @ own.T), 0))
     costs = np.where(words[:, None] == own_words, 0, costs)  # which rounding would miss
     extra = costs - (least := costs.min(axis=1))[:, None]
     return least, extra, extra.max()
@@ -22,7 +23,7 @@ def ground_costs(vectors: Any, squares: Any, own: Any, own_words: Any, words: An
 @program
 def started(documents: Any, extra: Any, weights: Any, reg: float) -> tuple:
     """The kernel, and a first scaling of the query's words for each document."""
-    return np.exp(extra * (-1 / reg)), (documents.sum(axis=1) * 0 + 1)[:, None] * weights
+    return np.exp(extra * (-1 / reg)), documents.sum(axis=1)[:, None] * weights
 
 
 @program
@@ -33,11 +34,15 @@ def iterated(documents: Any, kernel: Any, weights: Any, scalings: Any, count: in
 
 
 @program
-def evaluated(documents: Any, kernel: Any, extra: Any, least: Any, weights: Any, scalings: Any) -> tuple:
-    """Each document's cost, and by how much the mass that the query's words send misses their weights."""
+def costs_of(documents: Any, kernel: Any, extra: Any, least: Any, scalings: Any) -> Any:
     shares = documents / (scalings @ kernel.T)
-    costs = einsum("da,da->d", scalings, shares @ (kernel * (extra + least[:, None])))
-    return costs, abs(scalings * (shares @ kernel) - weights).sum(axis=1)
+    return einsum("dw,wa,da->d", shares, kernel * (extra + least[:, None]), scalings)
+
+
+@program
+def errors_of(documents: Any, kernel: Any, weights: Any, scalings: Any) -> Any:
+    """By how much the mass that the query's words send to each document misses their weights."""
+    return abs(scalings * ((documents / (scalings @ kernel.T)) @ kernel) - weights).sum(axis=1)
 
 
 @program
