@@ -53,6 +53,10 @@ def _compile_all():
         return lambda *_: None
 
     DEVICE_TYPES.add("cpu")
+    for dtype in ("f2", "f4"):
+        with mock.patch.object(runner, "launcher", compile_only):
+            name = "panels"
+            put(el.sparse(np.ones((32, 32), dtype))) @ put(np.ones((32, 128), dtype))
     for (name, (function, terms)), dtype in zip(FAMILIES.items(), cycle(["f4", "f2", "f8"])):  # noqa: B007
         operands, _ = operands_of(terms, {"i": 200, "j": 300, "k": 9, "r": 48}, dtype, np.random.default_rng(0))
         with mock.patch.object(runner, "launcher", compile_only):

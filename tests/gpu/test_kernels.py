@@ -31,6 +31,20 @@ def test_each_family_equals_numpy_and_repeats_bit_for_bit(family, dtype, width):
     assert fetched(program(*operands)).tobytes() == result.tobytes()
 
 
+@pytest.mark.parametrize(("dtype", "width"), [("f2", 64), ("f4", 40), ("f4", 130)])
+def test_clustered_rows_go_in_panels_whose_padding_never_shows(dtype, width):
+    rng, (rows, columns) = np.random.default_rng(0), np.ogrid[:70, :150]
+    mask = np.where((rows < 16) | (rows >= 32), abs(rows - columns) < 25, rng.random((70, 150)) < 0.02)
+    a, x, bias = (rng.integers(-2, 3, shape).astype(dtype) for shape in (mask.shape, (150, width), width))
+    tensor, program = put(el.sparse(mask).with_values(a[mask])), el.program(lambda a, x, bias: a @ x + bias)
+    assert_matches(program(tensor, put(x), put(bias)), (a * mask) @ x + bias)
+    (panels,) = (own for key, own in tensor._data.pattern._derived.items() if key[0] == "panels")
+    assert panels.rows.nodes.tolist() == [*range(16), *range(32, 64)]
+    expected, x[36, 1] = (a * mask) @ x + bias, np.inf
+    expected[mask[:, 36], 1] = a[mask[:, 36], 36] * np.inf
+    np.testing.assert_array_equal(fetched(program(tensor, put(x), put(bias))), expected)
+
+
 def test_a_row_with_more_pieces_than_one_program_adds_is_summed_in_stages():
     count = 3_000_000 if REAL else 40_000
     matrix = sp.csr_array((np.ones(count + 1, "i8"), np.append(np.arange(count), 7), [0, count, count, count + 1]))
@@ -76,4 +90,4 @@ def test_every_family_compiles_for_sm_90(tmp_path):
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     done = subprocess.run([sys.executable, "-m", "tests.gpu.families"], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert {line.split()[0] for line in done.stdout.splitlines()} == set(FAMILIES)
+    assert {line.split()[0] for line in done.stdout.splitlines()} == {*FAMILIES, "panels"}

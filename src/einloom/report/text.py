@@ -194,6 +194,7 @@ def _tiled_method(kernel: TiledKernel, names: dict[Node, str]) -> str:
         text += f", walks {names[kernel.reads[-1]]} in mode order {kernel.formula.space.order}"
     if stride := tiles.stride:
         text += f", {stride.segments} segments of up to {stride.longest} entries"
+        text += " or dense panels" * bool(kernel.blocked)
     return text + f", tiles of {' x '.join(str(axis.tile) for axis in tiles.grid) or 1}"
 
 

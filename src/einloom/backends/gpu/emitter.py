@@ -18,7 +18,7 @@ from einloom.backends.gpu.arithmetic import Number
 from einloom.backends.gpu.source import Code, Shape, Value
 from einloom.graph.nodes import identity
 from einloom.schedule.expressions import COORDINATE, Access, Apply, Expr, Fold, Index, Literal
-from einloom.schedule.gpu.nests import ENTRY, NODE, PART, TiledNest
+from einloom.schedule.gpu.nests import ENTRY, LEAF, NODE, PART, TiledNest, is_half, matrix_factors
 
 FIXED_UP_TO = 1024  # a dense extent up to this is part of the code; longer ones are arguments, so kernels are shared
 UNROLLED_UP_TO = 8  # tiles of a sum inside a walk, so that what they read of the node is loaded once
@@ -149,7 +149,7 @@ class _Emitter:
         return self.code.let(template, self._parameter(name, index), offset, self.word, *filter(None, [mask]))
 
     def _index(self, index: Index) -> Value:
-        if index.kind != COORDINATE:
+        if index.kind != COORDINATE or (index,) in self.bound:
             return self.bound[(index,)]
         level = ENTRY if index.number else NODE
         if level == NODE and self.nest.dense_root:
@@ -196,7 +196,7 @@ class _Emitter:
             return arithmetic.literal(code, expr.value, expr.dtype)
         if isinstance(expr, Fold):
             if expr not in self.folded:
-                self.folded[expr] = self._fold(expr)
+                self.folded[expr] = self._by_panels(expr) if self.nest.least_fill else self._fold(expr)
                 if spill := dict(self.nest.spills).get(expr):
                     self.bound[(ENTRY,)] = self._index_at("slots", None, self.segment, self._is_piece())
                     self._store(spill, expr, self._is_piece())
@@ -266,6 +266,38 @@ class _Emitter:
         for own in [*[self.further.get(index, 0)] * (index in self.further), *[axis] * (tile > 1)]:
             number = arithmetic.reduce_axis(code, fold.reduce, number, own, fold.dtype)
         return number
+
+    def _by_panels(self, fold: Fold) -> Number:
+        """As dense products. An absent entry times infinity is NaN there, so a panel with NaN is walked as well."""
+        code, nest, factors, stride = self.code, self.nest, matrix_factors(fold), self.nest.tiles.stride
+        assert factors and stride
+        rows, count, width = stride.segments, stride.longest, nest.tiles.grid[0].tile
+        kind = "tl.float16" if all(is_half(own, nest.types) for own in factors) else "tl.float32"
+        panel = code.let("tl.min({}) // {}", self.segment, rows, shape=())
+        first, last = (self._index_at("bounds", None, code.let("{} + {}", panel, n), None) for n in (0, 1))
+        with code.loop(first, last, count) as start:
+            total = code.carried(arithmetic.literal(code, 0, fold.dtype, (rows, width))[0])
+            slot = code.let("{} + {}", start, self._lanes(ENTRIES, count))
+            used, at = (
+                code.let("{} < {}", slot, last),
+                code.let("{} * {} + {}", slot, rows, self._lanes(SEGMENTS, rows)),
+            )
+            place = code.let("tl.load({} + {}, {}, -1).to({})", self._parameter("places"), at, used, self.word)
+            self.bound[(ENTRY,)], self.masks[ENTRY] = code.let("{} + {}", self.start, place), code.let("{} >= 0", place)
+            (left,) = self._term(factors[0], fold)
+            self.bound[(LEAF,)], self.masks[ENTRY] = self._index_at("columns", None, slot, used), used
+            (right,) = self._value(factors[1])
+            del self.bound[(LEAF,)]
+            matrix = "tl.reshape({}, ({}, {})).to({})"
+            left, right = (code.let(matrix, own, count, n, kind, shape=()) for own, n in ((left, rows), (right, width)))
+            code.update(total, code.let("tl.dot(tl.trans({}), {}, {}, 'ieee')", left, right, total))
+        is_spoilt = code.let("tl.max(({0} != {0}).to(tl.int32)) > 0", total, shape=())
+        product, self.stop = (
+            code.let("{}[None, :, :]", total, shape=(1, rows, width)),
+            code.let("tl.where({}, {}, {})", is_spoilt, stop := self.stop, self.start),
+        )
+        walked, self.stop = self._fold(fold), stop
+        return arithmetic.select(code, is_spoilt, walked, (product,))
 
     def _range(self, index: Index, tile: int) -> tuple[Value | int, Value | int]:
         extent = self._extent(index)

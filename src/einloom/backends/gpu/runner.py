@@ -94,10 +94,14 @@ class TiledRunner:
             return Way(
                 [self._stage(nest, known | {("extent", nest.counted): pattern.nnz}, largest)] * bool(pattern.nnz), shape
             )
-        fibres, columns = pattern.root(above, nest.dense_root)
+        _, fibres, columns = pattern.root(above, nest.dense_root)
         known |= {("coordinates", index): column for index, column in zip(indices, columns)}
         known |= {("coordinates", indices[mode]): pattern.column(mode) for mode in range(above, len(indices))}
         stages: list[Stage] = []
+        if (blocked := kernel.blocked) and pattern.lasting and (panels := pattern.panels(blocked.least_fill)):
+            named = {(name, None): own for name, own in panels._asdict().items()}
+            largest, fibres = max(largest, panels.places.numel()), panels.rest
+            stages.append(self._stage(blocked, known | named | _named(panels.rows), largest))
         while len(fibres.nodes):
             assert nest.tiles.stride
             cut = fibres.segments(nest.tiles.stride, pattern.lasting)

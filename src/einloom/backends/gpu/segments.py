@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import torch
 
-from einloom.backends.gpu.arrays import repeated
+from einloom.backends.gpu.arrays import index_dtype, repeated
 from einloom.schedule.gpu.nests import Stride
 
 WINDOW = 4096  # neighbouring nodes, among which those of equal length are put together; more would lose their locality
@@ -22,15 +22,12 @@ class Segments(NamedTuple):
 
 
 class Fibres:
-    """Node `nodes[n]` of a root has the entries from `pointers[n]` to `pointers[n + 1]`."""
+    """Node `nodes[n]` of a root has the entries from `starts[n]` to `stops[n]`."""
 
-    def __init__(self, pointers: torch.Tensor, nodes: torch.Tensor | None = None) -> None:
-        count = len(pointers) - 1
-        self.pointers = pointers
+    def __init__(self, starts: torch.Tensor, stops: torch.Tensor, nodes: torch.Tensor | None = None) -> None:
+        self.starts, self.stops = starts, stops
         self.nodes = (
-            torch.arange(count, dtype=torch.int32 if count < 2**31 else torch.int64, device=pointers.device)
-            if nodes is None
-            else nodes
+            torch.arange(len(starts), dtype=index_dtype(len(starts)), device=starts.device) if nodes is None else nodes
         )
         self._cut: dict[Stride, Segments] = {}
 
@@ -41,7 +38,7 @@ class Fibres:
         return self._cut[stride]
 
     def _segments(self, stride: Stride, lasting: bool) -> Segments:
-        starts, stops, nodes, longest = self.pointers[:-1], self.pointers[1:], self.nodes, stride.longest
+        starts, stops, nodes, longest = self.starts, self.stops, self.nodes, stride.longest
         lengths = stops - starts
         if lasting and stride.segments > 1:
             turns = (lengths.clamp(max=longest + 1) - 1) // (stride.entries * stride.repeats)
@@ -66,4 +63,4 @@ class Fibres:
         cut = first + size * places // count, first + size * (places + 1) // count, nodes[long][owners]
         short = is_long.logical_not_().nonzero_static(size=len(nodes) - len(long))[:, 0]
         joined = (torch.cat([own.to(whole.dtype), whole[short]]) for own, whole in zip(cut, (starts, stops, nodes)))
-        return Segments(*joined, slots.to(nodes.dtype), pieces, Fibres(pointers, nodes[long]))  # type: ignore[call-arg]
+        return Segments(*joined, slots.to(nodes.dtype), pieces, Fibres(pointers[:-1], pointers[1:], nodes[long]))  # type: ignore[call-arg]

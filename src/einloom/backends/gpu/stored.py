@@ -9,6 +9,7 @@ import torch
 
 from einloom.backends.gpu.arrays import NUMPY_TYPES, gathered, index_dtype, signed, upload
 from einloom.backends.gpu.ordering import Columns, lexical_order, numbered, pointers_of, run_starts
+from einloom.backends.gpu.panels import Panels, find_panels
 from einloom.backends.gpu.segments import Fibres
 from einloom.graph.nodes import Indices
 from einloom.storage.pattern import Pattern
@@ -18,8 +19,13 @@ from einloom.storage.stored import Stored
 class Root(NamedTuple):
     """The first modes of a pattern as one level."""
 
+    pointers: torch.Tensor
     fibres: Fibres
     columns: Columns  # of its nodes; none if it is dense
+
+    @classmethod
+    def of(cls, pointers: torch.Tensor, columns: Columns = ()) -> "Root":
+        return cls(pointers, Fibres(pointers[:-1], pointers[1:]), columns)
 
 
 class DevicePattern:
@@ -51,7 +57,7 @@ class DevicePattern:
             return torch.repeat_interleave(pointers.diff(), output_size=len(columns)).to(index_dtype(shape[0]))
 
         pattern = cls(shape, [rows, columns], len(columns), columns.device)
-        pattern._roots[1, True] = Root(Fibres(pointers), ())
+        pattern._roots[1, True] = Root.of(pointers)
         return pattern
 
     def column(self, mode: int) -> torch.Tensor:
@@ -75,20 +81,27 @@ class DevicePattern:
 
     def pointers(self) -> torch.Tensor:
         """To the entries of each slice of the first mode."""
-        return self.root(1, True).fibres.pointers
+        return self.root(1, True).pointers
 
     def root(self, modes: int, dense: bool) -> Root:
         """A `dense` root has one mode, and a node for each of its coordinates."""
         if (modes, dense) not in self._roots:
             kind, columns = index_dtype(self.nnz), [self.column(mode) for mode in range(modes)]
             if dense:
-                root = Root(Fibres(pointers_of(columns[0], self.shape[0], kind)), ())
+                root = Root.of(pointers_of(columns[0], self.shape[0], kind))
             else:
                 first = run_starts(columns).nonzero()[:, 0] if modes else torch.zeros(1, device=self.device)
                 pointers = torch.cat([first.to(kind), torch.full((1,), self.nnz, dtype=kind, device=self.device)])
-                root = Root(Fibres(pointers), [column[first] for column in columns])
+                root = Root.of(pointers, [column[first] for column in columns])
             self._roots[modes, dense] = root
         return self._roots[modes, dense]
+
+    def panels(self, least_fill: float) -> Panels | None:
+        """Of a matrix."""
+        if ("panels", least_fill) not in self._derived:
+            found = find_panels(self.root(1, True).fibres, self.column(0), self.column(1), self.shape[1], least_fill)
+            self._derived["panels", least_fill] = found
+        return self._derived["panels", least_fill]
 
     def transposed(self, order: Indices) -> tuple["DevicePattern", torch.Tensor]:
         """With its modes in `order`, and where each of its entries lies in this one."""

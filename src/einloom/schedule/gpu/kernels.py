@@ -13,8 +13,8 @@ from einloom.graph.nodes import Contract, Indices, Node, identity
 from einloom.schedule.expressions import Access, Apply, Expr, Fold, Index
 from einloom.schedule.formula import Formula, formulate
 from einloom.schedule.fusion import Group
-from einloom.schedule.gpu.nests import ENTRY, LEAF, NODE, PART, Axis, TiledNest, walked_sums
-from einloom.schedule.gpu.tiles import dense_tiles, shared_sum, walk_tiles
+from einloom.schedule.gpu.nests import ENTRY, LEAF, NODE, PART, Axis, TiledNest, is_half, matrix_factors, walked_sums
+from einloom.schedule.gpu.tiles import LEAST_FILL, LEAST_PANEL_WIDTH, dense_tiles, panel_tiles, shared_sum, walk_tiles
 from einloom.schedule.indices import Joined, MemoryOrders
 from einloom.schedule.patterns import Patterns
 from einloom.storage.pattern import DENSE_ROOT_RATIO
@@ -28,6 +28,7 @@ class TiledKernel:
     levels: tuple[Indices, ...]  # the modes of the walked tensor in each
     nest: TiledNest
     finish: TiledNest | None  # from the pieces or the parts that `nest` leaves
+    blocked: TiledNest | None  # for the rows that lie in well-filled panels
     fill: float | None  # what the output must hold at the start, if the nests do not write all of it
     members: tuple[Node, ...]
     reads: tuple[Node, ...]  # the nest's operands, then the walked tensor if there is one
@@ -56,6 +57,7 @@ def plan_tiled(group: Group, patterns: Patterns, memory: MemoryOrders) -> TiledK
         formula,
         levels,
         *nests,
+        blocked=_blocked(nests[0]) if tuple(map(len, levels)) == (1, 1) else None,
         fill=None if complete else identity(reduce, root.dtype),
         members=tuple(reversed(group.variables)),
         reads=tuple(filter(None, [*(operand.node for operand in formula.operands), source])),
@@ -122,6 +124,18 @@ def _walks(formula: Formula, types: tuple[np.dtype, ...], dense_root: bool) -> t
     }
     types += tuple(fold.dtype for fold in pieces)
     return first, nest(_replaced(formula.value, totals), again, (1, 8 * PIECES))
+
+
+def _blocked(nest: TiledNest) -> TiledNest | None:
+    """Not in float64, since Triton 3.6 cannot compile such a product of masked loads."""
+    sums, grid = list(walked_sums(nest.value)), nest.tiles.grid
+    if not nest.dense_root or len(sums) != 1 or len(grid) != 1 or nest.tiles.folds or sums[0].dtype != np.float32:
+        return None
+    if not (factors := matrix_factors(sums[0])) or (width := nest.volume(grid[0].indices)) < LEAST_PANEL_WIDTH:
+        return None
+    itemsize = 2 if all(is_half(own, nest.types) for own in factors) else 4
+    tiles, types = panel_tiles(grid[0], width, itemsize), nest.types[: -len(nest.spills)]
+    return replace(nest, types=types, tiles=tiles, spills=(), least_fill=LEAST_FILL[itemsize])
 
 
 def _replaced(value: Expr, new: dict[Fold, Fold]) -> Expr:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from einloom.schedule.expressions import Access, Expr, Fold, Index
-from einloom.schedule.gpu.nests import NODE, Axis, Stride, Tiles
+from einloom.schedule.gpu.nests import NODE, PANEL_ROWS, Axis, Stride, Tiles
 
 LOAD_BYTES = 16  # the most that a thread loads at once
 WARP = 32
@@ -14,6 +14,9 @@ FULL_GRID = 1024  # programs that keep every multiprocessor busy
 WIDEST_BYTES = 512  # of a tile of a row that is gathered
 WHOLE_BYTES = 4096  # up to which a row stays in one tile, if another would repeat a dot product
 LINE_BYTES = 128
+LEAST_PANEL_WIDTH = 32
+PANEL_COLUMNS = {2: 32, 4: 16}  # in one dense product, by the bytes of a value
+LEAST_FILL = {2: 0.2, 4: 0.6}  # likewise; tensor cores have no exact float32
 
 
 def power_of_two(count: float) -> int:
@@ -70,6 +73,11 @@ def walk_tiles(
     across = min(at_once, power_of_two(entries / max(nodes, 1) / 8))
     longest = min(max(power_of_two(entries / (64 * FULL_GRID)), 16 * across, 32), 128 * across)
     return Tiles(grid, folds, Stride(4 * at_once // across, across, 4, longest), 4)
+
+
+def panel_tiles(axis: Axis, width: int, itemsize: int) -> Tiles:
+    tile = min(power_of_two(width), WIDEST_BYTES // 4)
+    return Tiles((axis._replace(tile=tile),), {}, Stride(PANEL_ROWS, 1, 1, PANEL_COLUMNS[itemsize]), 2)
 
 
 def shared_sum(tiles: Tiles, extents: Mapping[Index, int]) -> tuple[Index, int] | None:
