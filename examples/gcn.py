@@ -57,12 +57,13 @@ def trained(
     """The last loss, and the accuracy on the test nodes."""
     torch.manual_seed(seed)  # all ranks start from the same weights
     rank, ranks = el.process_rank(), el.process_count()
+    spread = el.distribute(data.features).to(device) if ranks > 1 else data.features.to(device)
+    device = spread.device  # this rank's own GPU
     adjacency, features = nn.normalized_adjacency(data.adjacency.to(device), len(data.labels)), data.features.to(device)
     labels, train, test = (own.to(device) for own in data[2:])
     model = nn.GCN(features.shape[1], hidden, 2, int(labels.max()) + 1, dropout, dropout, normalize=False).to(device)
     optimizer = torch.optim.Adam(model.parameters(), 0.01, weight_decay=5e-4)
     saint = sampler and nn.SaintSampler(adjacency, sampler, len(labels) // 4, seed=seed, distributed=ranks > 1)
-    spread = el.distribute(features) if ranks > 1 and not saint else features
 
     def losses() -> Iterator[Any]:
         if not saint:

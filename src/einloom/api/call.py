@@ -31,7 +31,7 @@ def _executor(plan: Plan, steps: Schedule, transport: Transport | None) -> Calla
         return (partial(TouringExecutor, plan) if steps.sweeps else Executor)(steps, transport)
     from einloom.runtime.replay import device_executor  # which loads Triton
 
-    return device_executor(steps, plan.setting.device, plan.setting.replay)
+    return device_executor(steps, plan.setting.device, transport, plan.setting.replay)
 
 
 class Call:
@@ -98,7 +98,7 @@ class PatternCall(Call):
         self._traced, self._plan, self._positions = traced, plan, positions
         traced.patterns.clear()  # which it would keep alive
         steps = [(type(node.operation), node.inputs, node.extents) for node in traced.graph.nodes]
-        self._token, self._key = zlib.crc32(repr(([own[1:] for own in traced.signatures], steps)).encode()), object()
+        self._token, self._key = zlib.crc32(repr(([own.shared for own in traced.signatures], steps)).encode()), object()
 
     def single_kernel(self) -> None:
         return None
@@ -120,7 +120,8 @@ class PatternCall(Call):
 
 
 def followed(traced: Trace, positions: list[int]) -> list[int]:
-    """Those of some sparse operands whose patterns a mapping follows."""
+    """Those of some sparse operands whose patterns a mapping follows. On GPUs it follows none."""
+    positions = positions if traced.device == "cpu" else []
     return followed_inputs(traced.graph, [n for n in positions if (traced.signatures[n].nnz or 0) >= LEAST_ENTRIES])
 
 
@@ -144,13 +145,19 @@ def new_call(traced: Trace, setting: Setting, plan: Callable[[dict[int, Profile]
 
 def call_token(signatures: list[Signature], mapping: Mapping) -> int:
     steps = [(type(node.operation), node.inputs, node.extents, mapping.running(node)) for node in mapping.graph.nodes]
-    call = [signature[1:] for signature in signatures], steps, mapping.grid, mapping.outputs, [*mapping.panels.values()]
+    call = (
+        [signature.shared for signature in signatures],
+        steps,
+        mapping.grid,
+        mapping.outputs,
+        [*mapping.panels.values()],
+    )
     return zlib.crc32(repr(call).encode())
 
 
 def agree_on(token: int, signatures: list[Signature]) -> None:
     if not world().agree(token=token):
-        raise ValueError(_disagreement(world().share([str(signature.seen) for signature in signatures])))
+        raise ValueError(_disagreement(world().share([str(signature.shared.seen) for signature in signatures])))
 
 
 def _disagreement(operands: list[list[str]]) -> str:

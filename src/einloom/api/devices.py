@@ -44,6 +44,8 @@ def moved(tensor: Any, device: Any) -> Any:
     """`tensor` if it is there. A dense copy is NumPy's on the host, and PyTorch's on a GPU."""
     from einloom.api.tensor import sparse  # which moves itself
 
+    if isinstance(tensor, Held) and tensor._distributed:
+        return tensor if str(device) == device_of(tensor) else tensor.to(device)  # type: ignore[attr-defined]
     if (source := device_of(tensor)) == (target := present(device)):
         return tensor
     from einloom.api.gpu.transfers import to_device, to_host

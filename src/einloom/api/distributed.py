@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from einloom.api.blocks import BlockTensor
+from einloom.api.devices import device_of, moved
 from einloom.api.eager import Eager
 from einloom.api.labels import Labels
 from einloom.api.operands import Signature, read_operand, whole
@@ -46,12 +47,30 @@ class DistTensor(Eager):
     ) -> None:
         """`layout` is simplified, so that equal blocks give equal signatures."""
         self._data, self.layout, self.nnz, self.labels = local, layout, None, labels
-        if isinstance(local, Stored):
-            self.nnz = sum(world().share(len(local.values))) // layout.parts(Replicated())
+        own = _described(local)
+        if own.nnz is not None:
+            self.nnz = sum(world().share(own.nnz)) // layout.parts(Replicated())
         library, nnz = "scipy" if from_scipy else "einloom", None if self.nnz is None else bucket(self.nnz)
         if blocks is not None:
             self.nnz = nnz = blocks.size
-        self._blocks, self._signature = blocks, Signature(library, shape, local.dtype, nnz, (), layout, blocks)
+        self._blocks, self._signature = (
+            blocks,
+            Signature(library, shape, own.dtype, nnz, (), layout, blocks, own.device),
+        )
+
+    @property
+    def device(self) -> str:
+        """Of this rank's part."""
+        return device_of(self)
+
+    def to(self, device: Any) -> "DistTensor":
+        """With each rank's part on its `device`. Here "cuda" is the GPU that has the rank's number within its node."""
+        if self._blocks is not None or self._history is not None:
+            raise TypeError("a distributed tensor cannot change its device if it is block-sparse or has a history")
+        job = world()
+        name = f"cuda:{job.hosts[: job.rank].count(job.hosts[job.rank])}" if str(device) == "cuda" else device
+        local = job.together(lambda: moved(self.local, name))
+        return self._like(getattr(local, "_data", local), self.layout)
 
     @property
     def local(self) -> np.ndarray | SparseTensor | BlockTensor:
@@ -60,6 +79,8 @@ class DistTensor(Eager):
             return BlockTensor._adopt(
                 np.asarray(self._data), sliced(self._blocks, self.layout.block(self.shape, world().rank))
             )
+        if self.device != "cpu":
+            return _on_device(self._data, None, copy=True)
         return SparseTensor._adopt(self._data) if isinstance(self._data, Stored) else read_only(self._data)
 
     @property
@@ -72,7 +93,7 @@ class DistTensor(Eager):
 
     def map(self, function: Callable) -> Any:
         """Apply `function`, which takes and returns an array, to the stored values only."""
-        if CAPTURE.get() is not None or self._tracked:
+        if CAPTURE.get() is not None or self._tracked or self.device != "cpu":
             return super().map(function)
 
         def mapped() -> Tensor:
@@ -100,13 +121,14 @@ class DistTensor(Eager):
 
     @property
     def _spec(self) -> Spec:
-        return Spec(self.shape, self.dtype, self.nnz, blocks=self._blocks)
+        return Spec(self.shape, self.dtype, self.nnz, self.device, self._blocks)
 
     def item(self) -> Any:
         """The value of a tensor with one entry, on every rank."""
         if self.size != 1:
             raise ValueError(f"a tensor of shape {self.shape} is not a single number; use el.gather")
-        return np.asarray((self.reshape(()) if self.ndim else self)._data).item()  # a scalar is on every rank
+        scalar: Any = self.reshape(()) if self.ndim else self
+        return scalar._data.item()  # which is on every rank
 
     def backward(self) -> None:
         """Of a loss that was computed from tensors that require gradients."""
@@ -128,6 +150,23 @@ class DistTensor(Eager):
 
     def __repr__(self) -> str:
         return f"<DistTensor {self._spec}, {self.layout} over {world().ranks} ranks>"
+
+
+def _described(local: Any) -> Spec:
+    if isinstance(local, np.ndarray | np.generic):
+        return Spec(local.shape, local.dtype)
+    if isinstance(local, Stored):
+        return Spec(local.shape, local.dtype, local.nnz)
+    if hasattr(local, "pattern"):
+        local.pattern.lasting = True
+        return Spec(local.shape, local.dtype, local.nnz, device_of(local.values))
+    return read_operand(local, "the block")[0].seen
+
+
+def _on_device(data: Any, labels: Labels | None, copy: bool) -> Any:
+    from einloom.api.gpu.tensor import DeviceSparseTensor  # which loads PyTorch
+
+    return DeviceSparseTensor._adopt(data, labels) if hasattr(data, "pattern") else data.clone() if copy else data
 
 
 def distribute(tensor: Any = None, root: int = 0, *, mode: int | None = None) -> DistTensor:
@@ -260,7 +299,7 @@ def gather(tensor: Any, root: int | None = None) -> Any:
         raise TypeError(f"gather takes a DistTensor, not {type(tensor).__name__}")
     transport = world()
     transport.together(lambda: root is None or _checked_root(root))
-    view = repr((None if root is None else int(root), tensor._signature[1:]))
+    view = repr((None if root is None else int(root), Signature(*tensor._signature).shared))
     if not transport.agree(token=zlib.crc32(view.encode())):
         views = sorted(set(transport.share(f"{tensor._spec}, {tensor.layout}, to root {root}")))
         raise ValueError(f"the ranks gather different tensors, or to different roots: {'; '.join(views)}")
@@ -272,6 +311,8 @@ def gather(tensor: Any, root: int | None = None) -> Any:
     result = _mover(spec, tensor.layout, replicated(transport.ranks), root)(tensor._data)
     if root not in (None, transport.rank):
         return None
+    if tensor.device != "cpu":
+        return _on_device(result, tensor.labels, copy=False)
     if tensor.labels:
         return SparseTensor._adopt(result, tensor.labels)  # type: ignore[arg-type]
     return from_library(spec, tensor._signature[0] == "scipy", shared=True)(result)

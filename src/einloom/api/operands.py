@@ -49,6 +49,11 @@ class Signature(NamedTuple):
         """Whether PyTorch has work before and after a call. Its reader then gives a tensor of PyTorch's as it is."""
         return self.tracked or self.library == "bfloat16"
 
+    @property
+    def shared(self) -> "Signature":
+        """What must be equal on all ranks."""
+        return self._replace(library="", device=self.device.partition(":")[0])
+
     def spec(self, name: str) -> Spec:
         return Spec(self.shape, checked_dtype(self.dtype, name), self.nnz, self.device, self.blocks)
 

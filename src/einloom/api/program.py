@@ -136,14 +136,11 @@ class Program:
     ) -> Setting:
         limit = self._memory_limit if memory_limit is None else memory_limit
         memory: float
-        if traced.device != "cpu":
-            if ranks not in (None, 1):
-                raise ValueError(
-                    "tensors on GPUs cannot be distributed; plan for specs on the CPU with el.Machine.gpu()"
-                )
+        if on_gpu := traced.device != "cpu":
             machine = machine or Machine.gpu(memory=None)
         if traced.distributed and ranks in (None, (job := world()).ranks):
             ranks, threads, memory, machine = job.ranks, job.threads, job.memory, machine or job.machine
+            memory = memory_of(traced.device) if on_gpu else memory
         else:  # this host's memory is no limit on ranks that are only imagined
             ranks, threads, machine = ranks or 1, get_num_threads(), machine or configured_machine() or Machine()
             memory = memory_of(traced.device) if ranks == 1 else math.inf

@@ -19,15 +19,15 @@ def wrapper(node: Node, layout: Layout, traced: Trace) -> Callable[[Any], Any]:
     """What turns the data of an output into the user's result."""
     from einloom.api.distributed import DistTensor  # which runs programs itself
 
-    if traced.device != "cpu":
-        from einloom.api.gpu import results
-
-        return results.wrapper(node.spec, [] if traced.internal else traced.signatures)
     from_scipy = {signature.library for signature in traced.signatures if signature.nnz is not None} == {"scipy"}
     if traced.distributed:
         return partial(
             DistTensor, shape=node.shape, layout=layout.simplified(), from_scipy=from_scipy, blocks=node.blocks
         )
+    if traced.device != "cpu":
+        from einloom.api.gpu import results
+
+        return results.wrapper(node.spec, [] if traced.internal else traced.signatures)
     libraries = set() if traced.internal else {signature.library for signature in traced.signatures}
     if "torch" in libraries or ("learned" in libraries and not node.sparse):
         if (blocks := node.blocks) is None:

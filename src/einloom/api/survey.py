@@ -27,6 +27,7 @@ class Survey:
         self._signatures, self._ranks, self._spread, data = traced.signatures, ranks, spread, list[Any]()
         flatten((arguments, traced.captured), [], data)
         known = [n for n in with_entries(traced, not spread) if data[n] is not None and 1 < ranks <= MOST_RANKS]
+        known = known if traced.device == "cpu" else []
         self._blocks = blocks_of(traced.signatures, data, [n for n in known if traced.signatures[n].layout])
         self._whole = {n: data[n].checked().pattern for n in known if n not in self._blocks}
         if self._blocks:

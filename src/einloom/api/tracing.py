@@ -51,16 +51,15 @@ class Trace:
         taken = (node.operands[1].operation for node in self.graph.nodes if isinstance(node.operation, Take))
         positions = {operation.position for operation in taken if isinstance(operation, Input)}
         for position, own in enumerate(signatures):
-            if own.layout or own.blocks is not None:
-                kind = "distributed" if own.layout else "block-sparse"
+            if own.blocks is not None:
                 raise TypeError(
-                    f"operand {first} is on {device}, but operand {position} is {kind}, which needs the CPU"
+                    f"operand {first} is on {device}, but operand {position} is block-sparse, which needs the CPU"
                 )
             is_small = self.internal or (position >= given and own.seen.nbytes <= CAPTURED_BYTES)
             is_copied = (
                 own.device == "cpu"
                 and own.nnz is None
-                and not own.is_wrapped
+                and not (own.is_wrapped or own.layout)
                 and (not own.shape or is_small or position in positions)
             )
             if own.device != device and not is_copied:

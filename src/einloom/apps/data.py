@@ -52,11 +52,13 @@ def checked_data(tensor: Any, name: str = "the tensor", dtype: np.dtype | None =
 def _squares(data: Any, name: str) -> tuple[float, bool]:
     """Of this rank's values, which must be finite; and whether any is not 0."""
     if device_of(data) != "cpu":
-        squares = float(_summed_squares(data))
-        return (squares, True) if 0 < squares < math.inf else _squares(on_host(data), name)
+        own = data.local if isinstance(data, DistTensor) else data
+        if 0 < (squares := float(_summed_squares(own))) < math.inf:
+            return squares, True
     own, corner = (
         (data.local, [part.start for part in data.local_slices]) if isinstance(data, DistTensor) else (data, 0)
     )
+    own = on_host(own)
     values = own.reshape(-1) if isinstance(own, np.ndarray) else own.values
     blocks = (values[start : start + _BLOCK] for start in range(0, len(values), _BLOCK))
     with np.errstate(over="ignore"):

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-
 from einloom.api.distributed import DistTensor, gather
 from einloom.api.program import Program
 from einloom.distributed.job import world
@@ -28,7 +26,7 @@ def placed(sweep: Program, data: Any, state: list, *fixed: Any) -> tuple[Any, li
     if not isinstance(data, DistTensor) or isinstance(state[0], DistTensor):
         return data, state
     everywhere = replicated(world().ranks).simplified()
-    return sweep.place(data, [DistTensor(np.asarray(own), own.shape, everywhere) for own in state], *fixed)[:2]
+    return sweep.place(data, [DistTensor(own, tuple(own.shape), everywhere) for own in state], *fixed)[:2]
 
 
 @contextmanager

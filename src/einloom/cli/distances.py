@@ -10,6 +10,7 @@ import numpy as np
 import typer
 
 import einloom as el
+from einloom.api.devices import moved
 from einloom.cli.arguments import Device, Threads
 from einloom.cli.job import is_root, on_root, say, spread, usable
 from einloom.cli.printing import printable
@@ -47,7 +48,7 @@ def wmd(
         raise ValueError(f"{vectors} has a vector for none of the words")
     numbers = {word: number for number, word in enumerate(known)}
     asked, corpus = (_counted(path, lines, numbers) for path, lines in zip((queries, documents), tokens))
-    measured = partial(el.wmd, asked, spread(corpus.to(device)), [*known.values()], reg, tol=tol, max_iter=max_iter)
+    measured = partial(el.wmd, asked, moved(spread(corpus), device), [*known.values()], reg, tol=tol, max_iter=max_iter)
     if output is None:
         distances, nearest = measured(k=top)
     else:

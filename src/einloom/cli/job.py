@@ -24,9 +24,9 @@ def on_root(work: Callable[[], Any]) -> Any:
 
 
 def usable(device: str) -> str:
-    if device != "cpu" and launched_ranks() > 1:
-        raise ValueError("--device takes one process, since tensors on GPUs cannot be distributed; leave out mpiexec")
-    return present(device)
+    """Under a launcher, "cuda" stays for each rank's own GPU."""
+    name = present(device)
+    return name if launched_ranks() == 1 else device
 
 
 def spread(tensor: Any) -> Any:

@@ -7,6 +7,7 @@ import time
 from abc import abstractmethod
 from collections.abc import Collection, Mapping
 from functools import cache
+from io import StringIO
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,8 @@ def end_job_on_errors() -> None:
     report = sys.excepthook
 
     def end_job(*uncaught: Any) -> None:
+        if isinstance(sys.stderr, StringIO):  # as under the hook of torch.distributed, which would print it too late
+            sys.stderr = sys.__stderr__
         report(*uncaught)
         sys.stdout.flush()
         sys.stderr.flush()

@@ -25,6 +25,11 @@ def mover(
     one_pattern: bool = False,
 ) -> Callable[..., Tensor]:
     """From this rank's block to the one that it wants, in memory of its own. Further arguments are not read."""
+    if whole.device != "cpu":
+        from einloom.distributed.devices import DeviceMove  # which loads PyTorch
+
+        assert isinstance(way, Route)
+        return DeviceMove(whole, way)
     if isinstance(way, Deal):
         return DealtMove(way, transport, own)
     if whole.sparse:

@@ -18,15 +18,19 @@ from einloom.native.buffers import workspace
 class AllReduce:
     def __init__(self, size: int, reduce: np.ufunc, group: Group, transport: Transport) -> None:
         self._reduce, self._group, self._transport = reduce, group, transport
+        self._stages, self._spans = self.spans(size, group)
+
+    @staticmethod
+    def spans(size: int, group: Group) -> tuple[list[tuple[slice, dict[int, slice]]], list[slice]]:
+        """For each stage, what this rank keeps and what each partner does; and what each member has at the end."""
         width = count = len(group.members)
-        ends = cut(size, np.arange(count + 1), count).tolist()
-        self._spans = [slice(*span) for span in pairwise(ends)]
-        self._stages: list[tuple[slice, dict[int, slice]]] = []  # what this rank keeps, and what each partner does
+        ends, stages = cut(size, np.arange(count + 1), count).tolist(), []
         for factor in prime_factors(count):
             first, width = group.position // width * width, width // factor
             starts = range(first, first + factor * width, width)
             spans = {group.members[n + group.position % width]: slice(ends[n], ends[n + width]) for n in starts}
-            self._stages.append((spans.pop(transport.rank), spans))
+            stages.append((spans.pop(group.members[group.position]), spans))
+        return stages, [slice(*span) for span in pairwise(ends)]
 
     def steps(self, terms: np.ndarray, result: np.ndarray) -> list[Callable]:
         """Both arrays are contiguous, and may be the same."""

@@ -19,7 +19,7 @@ def from_first_rank(value: int, *beside: Any) -> int:
 def require_equal_parameters(module: torch.nn.Module, *operands: Any) -> None:
     """Once, since equal gradients then keep them equal."""
     if any(isinstance(own, el.DistTensor) for own in operands) and module not in _checked:
-        values = b"".join(own.detach().double().numpy().tobytes() for own in module.parameters())
+        values = b"".join(own.detach().double().cpu().numpy().tobytes() for own in module.parameters())
         if not world().agree(token=zlib.crc32(values)):
             raise ValueError(
                 "the ranks have different parameters; call torch.manual_seed with one seed before making the model"

@@ -1,6 +1,7 @@
 """Running one rank's steps."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -23,7 +24,7 @@ from einloom.storage.stored import Stored
 
 
 class Executor:
-    def __init__(self, schedule: Schedule, transport: Transport | None) -> None:
+    def __init__(self, schedule: Schedule, transport: Transport | None, device: str = "cpu") -> None:
         self._slots: list[Any] = [None] * len(schedule.steps)
         self._inputs: list[tuple[int, int]] = []
         self._steps: list[tuple[int, Callable, tuple[int, ...], tuple[int, ...]]] = []
@@ -38,7 +39,7 @@ class Executor:
                 assert transport is not None
                 # Panels mean that memory is tight, and the plan has room for their staging only while they move.
                 moving = mover(
-                    operation.whole,
+                    replace(operation.whole, device=device),
                     operation.route,
                     transport,
                     not operation.panel,

@@ -15,6 +15,7 @@ from einloom.backends.gpu.products import dense_product
 from einloom.backends.gpu.runner import TiledRunner
 from einloom.backends.gpu.spgemm.tensors import sparse_product
 from einloom.backends.gpu.stored import DeviceStored
+from einloom.distributed.transport import Transport
 from einloom.graph.loop import Loop
 from einloom.graph.nodes import Contract
 from einloom.runtime.executor import Executor
@@ -24,9 +25,9 @@ from einloom.schedule.steps import Schedule, Step
 class DeviceExecutor(Executor):
     """Numbers and small constants among the inputs may be NumPy's."""
 
-    def __init__(self, schedule: Schedule, device: torch.device) -> None:
+    def __init__(self, schedule: Schedule, device: torch.device, transport: Transport | None = None) -> None:
         self.device = device
-        super().__init__(schedule, None)
+        super().__init__(schedule, transport, str(device))
 
     def _constant(self, value: np.ndarray) -> torch.Tensor:
         return arrays.constant(value, self.device)

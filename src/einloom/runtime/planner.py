@@ -74,7 +74,7 @@ def _mappings(
     orders, cap = next(graphs), math.inf
     mapping = best_mapping(orders, ranks, present, machine, effort=effort)
     assert mapping is not None
-    if may_refine(mapping.graph, lying, ranks):
+    if setting.device == "cpu" and may_refine(mapping.graph, lying, ranks):
         yield Refinement(mapping, Loads(mapping.graph, ranks, machine, profiles), lying).best()
     yield mapping
     while ranks > 1 and (lower := CAP_STEP * min(cap, _largest_block(mapping))) >= 1:

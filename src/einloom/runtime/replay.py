@@ -8,6 +8,7 @@ import torch
 
 from einloom.backends.gpu.faults import Fault, raise_first
 from einloom.backends.gpu.stored import DeviceStored
+from einloom.distributed.transport import Transport
 from einloom.graph.linalg import Eigh
 from einloom.graph.nodes import Constant, Input, Map
 from einloom.runtime.gpu import DeviceExecutor
@@ -23,10 +24,11 @@ class Recording(NamedTuple):
     faults: list[Fault]
 
 
-def device_executor(schedule: Schedule, name: str, replay: bool) -> DeviceExecutor:
+def device_executor(schedule: Schedule, name: str, transport: Transport | None, replay: bool) -> DeviceExecutor:
     device = torch.device(name)
-    replays = replay and device.type == "cuda" and all(map(_can_replay, schedule.steps))
-    return (ReplayingExecutor if replays else DeviceExecutor)(schedule, device)
+    if replay and transport is None and device.type == "cuda" and all(map(_can_replay, schedule.steps)):
+        return ReplayingExecutor(schedule, device)
+    return DeviceExecutor(schedule, device, transport)
 
 
 def _can_replay(step: Step) -> bool:

@@ -16,6 +16,7 @@ from einloom.graph.contraction import Empty
 from einloom.graph.indexing import Diagonal, OutOfRange, Reshape, Select, Sparsify, Take
 from einloom.graph.linalg import Eigh, Inverse, Qr, Solve, TakeAlong, TopK
 from einloom.graph.nodes import Map, Node
+from einloom.mapping.streaming import Accumulate
 from einloom.schedule.patterns import Merge, Merged
 
 # Where PyTorch has NumPy's function under another name, or another function under its name.
@@ -80,6 +81,7 @@ def _empty(operation: Empty, node: Node, device: torch.device) -> Callable:
 
 by_pytorch.register(Merge, lambda operation, *_: partial(merge, operation.keep))
 by_pytorch.register(Merged, lambda operation, *_: lambda pair, *_: pair[operation.side])
+by_pytorch.register(Accumulate, lambda *_: lambda total, term: signed(total).add_(signed(term)).view(total.dtype))
 by_pytorch.register(Sparsify, lambda *_: from_dense)
 
 
