@@ -41,7 +41,7 @@ def end_job_on_errors() -> None:
 
     def end_job(*uncaught: Any) -> None:
         if isinstance(sys.stderr, StringIO):  # as under the hook of torch.distributed, which would print it too late
-            sys.stderr = sys.__stderr__
+            sys.stderr = sys.__stderr__ or sys.stderr
         report(*uncaught)
         sys.stdout.flush()
         sys.stderr.flush()

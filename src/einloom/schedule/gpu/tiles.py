@@ -13,7 +13,9 @@ MOST_AXES = 3  # that a dense tile is long in
 FULL_GRID = 1024  # programs that keep every multiprocessor busy
 WIDEST_BYTES = 512  # of a tile of a row that is gathered
 WHOLE_BYTES = 4096  # up to which a row stays in one tile, if another would repeat a dot product
-LINE_BYTES = 128
+WALK_WARPS = 4
+LEAST_LANES = 8  # threads on one row, which then load whole cache lines
+THREAD_LOADS = 4  # from one row, among which a thread's work for the entry's coordinates is shared
 LEAST_PANEL_WIDTH = 32
 PANEL_COLUMNS = {2: 32, 4: 16}  # in one dense product, by the bytes of a value
 LEAST_FILL = {2: 0.2, 4: 0.6}  # likewise; tensor cores have no exact float32
@@ -61,18 +63,30 @@ def walk_tiles(
     for index in reversed([index for index in ranked if index in target.indices]):
         sizes[index] = min(power_of_two(extents[index]), room)
         room //= sizes[index]
-    width = math.prod(sizes.values())
-    folds = dict.fromkeys(summed, 1)
-    if last := [index for index in ranked if index in summed][-1:]:
-        folds[last[0]] = min(power_of_two(extents[last[0]]), max(width, LINE_BYTES // itemsize))
-    width = max([width, *folds.values()])
+    folds, width = dict.fromkeys(summed, 1), math.prod(sizes.values())
+    row = next(iter(sizes), None)  # the index that neighbouring threads share
+    for index in [index for index in ranked if index in summed][-1:]:
+        own = (part.dense for part in value.parts() if isinstance(part, Fold) and part.index == index)
+        beside = max(math.prod(sizes.get(other, 1) for other in dense) for dense in own)
+        folds[index] = min(power_of_two(extents[index]), max(max(width, WIDEST_BYTES // itemsize) // beside, 1))
+        row, width = row if beside > 1 and row else index, max(width, beside * folds[index])
     grid = tuple(Axis((index,), tile) for index, tile in reversed(sizes.items()))
-    at_once = max(WARP * LOAD_BYTES // (width * itemsize), 1) if width > 2 else WARP // width  # entries, for a warp
+    length = (sizes | folds)[row] if row else 1
+    at_a_time = math.gcd(extents[row], max(LOAD_BYTES // itemsize, 1)) if row else 1  # values in one load of a thread
+    lanes = min(max(length // (at_a_time * THREAD_LOADS), LEAST_LANES), WARP, max(length // at_a_time, 1))
+    at_once, loads = WARP // lanes, max(width // (lanes * at_a_time), 1)  # entries for a warp, and loads for a thread
     if levels == 1:
-        return Tiles((*grid, Axis((NODE,), 16 * at_once)), folds, None, 4)
+        return Tiles(
+            (*grid, Axis((NODE,), WALK_WARPS * at_once * max(THREAD_LOADS // loads, 1))),
+            folds,
+            None,
+            WALK_WARPS,
+            lanes * at_a_time,
+        )
     across = min(at_once, power_of_two(entries / max(nodes, 1) / 8))
     longest = min(max(power_of_two(entries / (64 * FULL_GRID)), 16 * across, 32), 128 * across)
-    return Tiles(grid, folds, Stride(4 * at_once // across, across, 4, longest), 4)
+    stride = Stride(WALK_WARPS * at_once // across, across, min(max(2 * THREAD_LOADS // loads, 1), 4), longest)
+    return Tiles(grid, folds, stride, WALK_WARPS, lanes * at_a_time)
 
 
 def panel_tiles(axis: Axis, width: int, itemsize: int) -> Tiles:
