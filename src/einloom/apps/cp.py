@@ -19,7 +19,7 @@ from einloom.apps.devices import replayed
 from einloom.apps.iteration import Loop, State, Step
 from einloom.apps.least_squares import Constants, hadamard, mttkrp, others, solved, with_indices
 from einloom.apps.model import fit_of, from_data
-from einloom.apps.ranks import placed
+from einloom.apps.ranks import placed, team_of
 
 
 def cp(
@@ -119,4 +119,5 @@ class Alternating:
 
     def model(self, state: State) -> CPModel:
         settings = {name: self.options[name] for name in ("ridge", "nonnegative")}
-        return replace(CPModel.normalised(state[: self.data.ndim]), **settings, **from_data(self.data, self.squares))
+        model = CPModel.normalised(state[: self.data.ndim], in_place=team_of(self.data).ranks > 1)  # gathered copies
+        return replace(model, **settings, **from_data(self.data, self.squares))

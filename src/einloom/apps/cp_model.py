@@ -20,6 +20,8 @@ from einloom.apps.subspace import leading_vectors
 from einloom.machine.memory import require_memory
 from einloom.report.models import Component, ModelView
 
+_ROWS = 1 << 10  # of a factor whose columns are put in order at a time, in the cache
+
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class CPModel(Model):
@@ -37,15 +39,16 @@ class CPModel(Model):
     holdout_error: float | None = None
 
     @classmethod
-    def normalised(cls, factors: Sequence[np.ndarray]) -> Self:
+    def normalised(cls, factors: Sequence[np.ndarray], in_place: bool = False) -> Self:
         """From factors that carry the weights. Columns get positive sums, except in the last mode."""
         lengths = np.sqrt([np.einsum("ir,ir->r", factor, factor) for factor in factors])
         signs = np.where([np.einsum("ir->r", factor) < 0 for factor in factors[:-1]], -1, 1)
         scales = (np.vstack([signs, signs.prod(0)]) / np.where(lengths > 0, lengths, 1)).astype(lengths.dtype)
         order = np.argsort(-lengths.prod(0), kind="stable")
-        ordered = [factor.take(order, 1) for factor in factors]
-        for factor, scale in zip(ordered, scales):
-            factor *= scale[order]
+        ordered = [factor if in_place else np.empty(factor.shape, factor.dtype) for factor in factors]
+        for old, new, scale in zip(factors, ordered, scales):
+            for rows in (slice(start, start + _ROWS) for start in range(0, len(old), _ROWS)):
+                np.multiply(old[rows].take(order, 1), scale[order], out=new[rows])
         return cls(weights=lengths.prod(0)[order], factors=ordered)
 
     @property

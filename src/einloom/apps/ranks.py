@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from einloom.api.distributed import DistTensor, gather
+from einloom.api.distributed import DistTensor, distribute, gather
 from einloom.api.program import Program
 from einloom.distributed.job import world
 from einloom.distributed.transport import ALONE, Transport
 from einloom.mapping.placement import replicated
+from einloom.native.buffers import forget_blocks
 
 
 def team_of(data: Any) -> Transport:
@@ -22,11 +23,16 @@ def whole(tensor: Any) -> Any:
 
 
 def placed(sweep: Program, data: Any, state: list, *fixed: Any) -> tuple[Any, list]:
-    """Where `sweep` wants them, if the tensor is distributed and every rank still has the whole state."""
+    """Where `sweep` wants them, if the tensor is distributed and every rank still has the whole state.
+
+    The list `state` is first left with this rank's shares, so that the rest is freed before the tensor is copied.
+    """
     if not isinstance(data, DistTensor) or isinstance(state[0], DistTensor):
         return data, state
     everywhere = replicated(world().ranks).simplified()
-    return sweep.place(data, [DistTensor(own, tuple(own.shape), everywhere) for own in state], *fixed)[:2]
+    state[:] = [distribute(DistTensor(own, tuple(own.shape), everywhere), mode=0) for own in state]
+    forget_blocks()
+    return sweep.place(data, state, *fixed)[:2]
 
 
 @contextmanager

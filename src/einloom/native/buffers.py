@@ -79,6 +79,11 @@ def _references(blocks: list[np.ndarray]) -> list[int]:
 _recycler = _Recycler()
 
 
+def forget_blocks() -> None:
+    """Let this thread's blocks go once nothing else refers to them."""
+    _recycler.forget()
+
+
 @contextmanager
 def recycling_all() -> Iterator[None]:
     """For a loop whose calls all need the same arrays: blocks of any size are used again, until it ends."""
@@ -87,7 +92,7 @@ def recycling_all() -> Iterator[None]:
         yield
     finally:
         _recycler.limit = before
-        _recycler.forget()
+        forget_blocks()
 
 
 @contextmanager
