@@ -12,6 +12,8 @@ settings.register_profile("quick", max_examples=300, derandomize=True, **_common
 settings.register_profile("long", max_examples=5000, **_common)
 settings.load_profile("quick")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # hundreds of processes would each compile the package again
+# Ranks outnumber the cores, so those that wait for a message should sleep instead of spinning. This is for MPICH.
+os.environ.update(MPIR_CVAR_CH4_PROGRESS_THROTTLE="1", MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT="100")
 
 
 @pytest.fixture(scope="session")
