@@ -30,7 +30,7 @@ def placed(sweep: Program, data: Any, state: list, *fixed: Any) -> tuple[Any, li
     if not isinstance(data, DistTensor) or isinstance(state[0], DistTensor):
         return data, state
     everywhere = replicated(world().ranks).simplified()
-    state[:] = [distribute(DistTensor(own, tuple(own.shape), everywhere), mode=0) for own in state]
+    state[:] = [distribute(DistTensor(a, tuple(a.shape), everywhere), mode=0 if a.shape else None) for a in state]
     forget_blocks()
     return sweep.place(data, state, *fixed)[:2]
 
