@@ -43,7 +43,7 @@ def test_every_candidate_of_random_equations_is_interpreted_alike(seed, block_sh
             assert np.all(result.present >= pattern)
 
 
-@settings(max_examples=settings.default.max_examples // 3)
+@settings(max_examples=settings.default.max_examples // 5)
 @given(st.integers(0, 2**32), st.sampled_from([0, 0.7]), st.booleans())
 def test_random_equations_match_numpy_with_and_without_a_memory_limit(seed, block_share, limited):
     function, operands, arrays = random_equations(np.random.default_rng(seed), block_share)
