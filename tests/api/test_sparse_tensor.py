@@ -143,5 +143,5 @@ def test_pytorch_operands_give_pytorch_results(layout):
     operand = a if layout == torch.strided else a.to_sparse(layout=layout)
     torch.testing.assert_close(el.einsum("ij,kj->ik", operand, d), a @ d.T)
     torch.testing.assert_close(el.einsum("ij,ij->ji", operand, D[0]).to_dense(), (a * d).T)
-    with pytest.raises(TypeError, match="requires a gradient"):
-        el.einsum("ij,kj->ik", operand, d.requires_grad_())
+    el.einsum("ij,kj->ik", operand, d.requires_grad_()).sum().backward()
+    torch.testing.assert_close(d.grad, a.sum(0).expand_as(d))
