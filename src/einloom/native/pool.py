@@ -25,15 +25,20 @@ from einloom.native.compiler import Function, host_target
 SPIN_SECONDS = 2e-4  # a worker stays awake over the Python between two steps of a program, or two calls in a loop
 WAKE_EVERY = 16  # launches too short to repay waking the workers: a loop of them gains, and a lone one loses nothing
 PAUSE_SECONDS = 25e-9  # one pause instruction on an AMD Zen 5; Intel's take 5 to 50 ns
+# A team of OpenMP waits for all its threads, which takes a time slice if one has no core. After a wait that long, the
+# team is left alone for so many times as long.
+STALL_SECONDS, SHUNNED_STALLS = 1e-3, 100
 
 _FORKED = 0x40  # among Linux's flags of a process: it has not called exec since
+_MONOTONIC = 1  # its clock
 _BITS = 26
 _FIELD, _THREADS = (1 << _BITS) - 1, (1 << 11) - 1
 # Offsets in the shared state, in words. What different threads write lies on different cache lines.
 _CLAIMS, _DONE, _STATUS = 0, 16, 17
 _KERNEL, _WORDS, _ARRAYS, _FIRST = 32, 33, 34, 35
 _BUSY, _STARTED, _LAUNCHES, _WORKERS = 48, 49, 50, 64
-_TEAM, _TEAM_SIZE, _MEMBER = 51, 52, 53  # OpenMP's functions, once its threads are borrowed
+_TEAM, _TEAM_SIZE, _MEMBER, _CLOCK = 51, 52, 53, 54  # functions, once OpenMP's threads are borrowed
+_WORKED, _SHUNNED_UNTIL, _TIME = 55, 56, 57  # nanoseconds, and two words for the clock's answer
 _ASLEEP, _LOCK, _WORKER_WORDS = 0, 1, 16
 
 
@@ -67,7 +72,12 @@ def borrow_threads(library: str) -> None:
     """
     if sys.platform != "linux" or int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[6]) & _FORKED:
         return
-    functions = {_MEMBER: "omp_get_thread_num", _TEAM_SIZE: "omp_get_max_threads", _TEAM: "GOMP_parallel"}
+    functions = {
+        _CLOCK: "clock_gettime",
+        _MEMBER: "omp_get_thread_num",
+        _TEAM_SIZE: "omp_get_max_threads",
+        _TEAM: "GOMP_parallel",
+    }
     if all(hasattr(loaded := ctypes.CDLL(library), name) for name in functions.values()):
         for word, name in functions.items():
             ctypes.c_void_p.from_address(_state() + 8 * word).value = ctypes.cast(loaded[name], ctypes.c_void_p).value
@@ -108,6 +118,14 @@ class _Shared:
                 self.update("add", _DONE, 1)
             claims.set(self.read(_CLAIMS))
 
+    def now(self) -> Value:
+        self.code.call_address(self.words[_CLOCK], _MONOTONIC, self.words.from_(_TIME).location())
+        return self.words[_TIME] * 10**9 + self.words[_TIME + 1]
+
+    def wait(self, chunks: Value) -> None:
+        with self.code.while_(lambda: self.read(_DONE) < chunks):
+            self.pause()
+
     def pause(self) -> None:
         if host_target().triple.startswith("x86_64"):
             self.code.call(None, 0, "llvm.x86.sse2.pause", [])
@@ -124,7 +142,8 @@ def _launch(address: int, worker: int, member: int, code: Code, objects: Array, 
         alone.set(shared.update("xchg", _BUSY, 1).equals(1))  # if another caller has the workers
     borrows = code.variable(code.constant(False, BOOL))
     with code.if_(~alone.get() & shared.words[_TEAM].differs(0)):
-        borrows.set(code.call_address(shared.words[_TEAM_SIZE]).to(INT32).to(WORD) >= threads)
+        is_enough = code.call_address(shared.words[_TEAM_SIZE]).to(INT32).to(WORD) >= threads
+        borrows.set(is_enough & (shared.now() > shared.words[_SHUNNED_UNTIL]))
     with code.if_(~alone.get() & ~borrows.get()), code.loop(shared.words[_STARTED] + 1, threads) as slot:
         lock = shared.words[slot * _WORKER_WORDS + (_WORKERS + _LOCK)] = call_python(code, "PyThread_allocate_lock")
         call_python(code, "PyThread_acquire_lock", lock, 1)
@@ -140,15 +159,18 @@ def _launch(address: int, worker: int, member: int, code: Code, objects: Array, 
         shared.update("xchg", _CLAIMS, (borrows.get().to(WORD) << 63) | (threads << 2 * _BITS) | (chunks << _BITS))
         launches = shared.words[_LAUNCHES] = shared.words[_LAUNCHES] + 1
         with code.if_(borrows.get()):
-            code.call_address(shared.words[_TEAM], member, 0, 0, 0)
+            start = shared.now()
+            code.call_address(shared.words[_TEAM], member, chunks, 0, 0)
+            stall = (end := shared.now()) - start - shared.words[_WORKED]
+            with code.if_(stall > int(1e9 * STALL_SECONDS)):
+                shared.words[_SHUNNED_UNTIL] = end + SHUNNED_STALLS * stall
         is_due = wakes.equals(1) | (launches % WAKE_EVERY).equals(0)
         with code.if_(is_due & ~borrows.get()), code.loop(1, threads) as slot:
             own = slot * _WORKER_WORDS + _WORKERS
             with code.if_(shared.update("xchg", own + _ASLEEP, 0).equals(1)):
                 call_python(code, "PyThread_release_lock", shared.words[own + _LOCK])
         shared.work(code.constant(0))
-        with code.while_(lambda: shared.read(_DONE) < chunks):
-            shared.pause()
+        shared.wait(chunks)
         status.set(shared.read(_STATUS))
         shared.update("xchg", _BUSY, 0)
     call_python(code, "PyEval_RestoreThread", python_state)
@@ -157,7 +179,13 @@ def _launch(address: int, worker: int, member: int, code: Code, objects: Array, 
 
 def _member(address: int) -> Code:
     shared = _Shared(code := Code(1), address, borrowed=True)
-    shared.work(code.call_address(shared.words[_MEMBER]).to(INT32).to(WORD))
+    slot, start = code.call_address(shared.words[_MEMBER]).to(INT32).to(WORD), code.variable(0)
+    with code.if_(slot.equals(0)):
+        start.set(shared.now())
+    shared.work(slot)
+    with code.if_(slot.equals(0)):
+        shared.wait(*code.parameters)
+        shared.words[_WORKED] = shared.now() - start.get()
     return code
 
 
