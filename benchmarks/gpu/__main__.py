@@ -25,6 +25,7 @@ def tests_pass() -> bool:
     def shard(number: int) -> subprocess.CompletedProcess:
         environment = os.environ | {"EINLOOM_TEST_SHARD": f"{number}/{WORKERS}", "OMP_NUM_THREADS": "1"}
         command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--disable-warnings", "tests/gpu"]
+        command += ["-o", "addopts=--import-mode=importlib"]  # without the plug-ins that the whole suite uses
         return subprocess.run(command, env=environment, capture_output=True, text=True)
 
     with ThreadPoolExecutor(WORKERS) as pool:

@@ -45,6 +45,16 @@ def test_clustered_rows_go_in_panels_whose_padding_never_shows(dtype, width):
     np.testing.assert_array_equal(fetched(program(tensor, put(x), put(bias))), expected)
 
 
+@pytest.mark.parametrize("is_scattered", [True, False])
+def test_sddmm_goes_by_bands_where_that_saves_misses(is_scattered):
+    rng, (rows, columns) = np.random.default_rng(0), np.ogrid[:40, :64]
+    mask = rng.random((40, 64)) < 0.5 if is_scattered else abs(rows - columns) < 4
+    u, v, tensor = rng.random((40, 8)), rng.random((64, 8)), put(el.sparse(mask))
+    with mock.patch("einloom.schedule.gpu.kernels.CACHE_BYTES", 16 * v[0].nbytes):
+        assert_matches(el.program(lambda s, u, v: s * (u @ v.T))(tensor, put(u), put(v)), mask * (u @ v.T))
+    assert (tensor._data.pattern._derived["bands", 16] is not None) == is_scattered
+
+
 def test_a_row_with_more_pieces_than_one_program_adds_is_summed_in_stages():
     count = 3_000_000 if REAL else 40_000
     matrix = sp.csr_array((np.ones(count + 1, "i8"), np.append(np.arange(count), 7), [0, count, count, count + 1]))

@@ -19,8 +19,8 @@ from einloom.machine.atomic import check_replaceable, write_text
 from einloom.machine.host import launched_ranks
 
 app = typer.Typer(
-    help="Run, plan and inspect tensor contractions, and decompose tensors. "
-    "`run`, `calibrate` and `demo` also work under mpiexec.",
+    help="Run, plan and inspect tensor contractions, and fit models. "
+    "The commands that compute also work under mpiexec or torchrun.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,

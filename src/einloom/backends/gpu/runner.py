@@ -102,6 +102,8 @@ class TiledRunner:
             named = {(name, None): own for name, own in panels._asdict().items()}
             largest, fibres = max(largest, panels.places.numel()), panels.rest
             stages.append(self._stage(blocked, known | named | _named(panels.rows), largest))
+        if kernel.cached_rows and pattern.lasting:
+            fibres = pattern.bands(kernel.cached_rows) or fibres
         while len(fibres.nodes):
             assert nest.tiles.stride
             cut = fibres.segments(nest.tiles.stride, pattern.lasting)

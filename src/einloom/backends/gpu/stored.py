@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from einloom.backends.gpu.arrays import NUMPY_TYPES, gathered, index_dtype, signed, upload
+from einloom.backends.gpu.bands import in_bands
 from einloom.backends.gpu.ordering import Columns, lexical_order, numbered, pointers_of, run_starts
 from einloom.backends.gpu.panels import Panels, find_panels
 from einloom.backends.gpu.segments import Fibres
@@ -102,6 +103,13 @@ class DevicePattern:
             found = find_panels(self.root(1, True).fibres, self.column(0), self.column(1), self.shape[1], least_fill)
             self._derived["panels", least_fill] = found
         return self._derived["panels", least_fill]
+
+    def bands(self, capacity: int) -> Fibres | None:
+        """Of a matrix."""
+        if ("bands", capacity) not in self._derived:
+            rows, columns = self.columns()
+            self._derived["bands", capacity] = in_bands(rows, columns, self.shape[1], capacity, index_dtype(self.nnz))
+        return self._derived["bands", capacity]
 
     def transposed(self, order: Indices) -> tuple["DevicePattern", torch.Tensor]:
         """With its modes in `order`, and where each of its entries lies in this one."""

@@ -14,7 +14,15 @@ from einloom.schedule.expressions import Access, Apply, Expr, Fold, Index
 from einloom.schedule.formula import Formula, formulate
 from einloom.schedule.fusion import Group
 from einloom.schedule.gpu.nests import ENTRY, LEAF, NODE, PART, Axis, TiledNest, is_half, matrix_factors, walked_sums
-from einloom.schedule.gpu.tiles import LEAST_FILL, LEAST_PANEL_WIDTH, dense_tiles, panel_tiles, shared_sum, walk_tiles
+from einloom.schedule.gpu.tiles import (
+    CACHE_BYTES,
+    LEAST_FILL,
+    LEAST_PANEL_WIDTH,
+    dense_tiles,
+    panel_tiles,
+    shared_sum,
+    walk_tiles,
+)
 from einloom.schedule.indices import Joined, MemoryOrders
 from einloom.schedule.patterns import Patterns
 from einloom.storage.pattern import DENSE_ROOT_RATIO
@@ -29,6 +37,7 @@ class TiledKernel:
     nest: TiledNest
     finish: TiledNest | None  # from the pieces or the parts that `nest` leaves
     blocked: TiledNest | None  # for the rows that lie in well-filled panels
+    cached_rows: int  # of those that columns select, if the matrix's entries may be taken in any order; else 0
     fill: float | None  # what the output must hold at the start, if the nests do not write all of it
     members: tuple[Node, ...]
     reads: tuple[Node, ...]  # the nest's operands, then the walked tensor if there is one
@@ -58,6 +67,7 @@ def plan_tiled(group: Group, patterns: Patterns, memory: MemoryOrders) -> TiledK
         levels,
         *nests,
         blocked=_blocked(nests[0]) if tuple(map(len, levels)) == (1, 1) else None,
+        cached_rows=_cached_rows(nests[0]) if tuple(map(len, levels)) == (1, 1) else 0,
         fill=None if complete else identity(reduce, root.dtype),
         members=tuple(reversed(group.variables)),
         reads=tuple(filter(None, [*(operand.node for operand in formula.operands), source])),
@@ -136,6 +146,12 @@ def _blocked(nest: TiledNest) -> TiledNest | None:
     itemsize = 2 if all(is_half(own, nest.types) for own in factors) else 4
     tiles, types = panel_tiles(grid[0], width, itemsize), nest.types[: -len(nest.spills)]
     return replace(nest, types=types, tiles=tiles, spills=(), least_fill=LEAST_FILL[itemsize])
+
+
+def _cached_rows(nest: TiledNest) -> int:
+    rows = {part for part in nest.value.parts() if isinstance(part, Access) and LEAF in part.indices}
+    nbytes = sum(nest.types[row.buffer].itemsize * nest.volume(tuple(row.dense)) for row in rows)
+    return max(CACHE_BYTES // nbytes, 1) if nest.dense_root and nest.target.depth == 1 and nbytes else 0
 
 
 def _replaced(value: Expr, new: dict[Fold, Fold]) -> Expr:

@@ -1,4 +1,4 @@
-"""Choosing the tiles of a nest on a GPU. The constants were fitted on an H100."""
+"""Choosing the tiles of a nest on a GPU. The constants are estimates for an H100, and have not been fitted."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -13,6 +13,7 @@ MOST_AXES = 3  # that a dense tile is long in
 FULL_GRID = 1024  # programs that keep every multiprocessor busy
 WIDEST_BYTES = 512  # of a tile of a row that is gathered
 WHOLE_BYTES = 4096  # up to which a row stays in one tile, if another would repeat a dot product
+CACHE_BYTES = 20 << 20  # that gathered rows may fill: an H100's L2 has two halves of 25 MB, and each may need a copy
 WALK_WARPS = 4
 LEAST_LANES = 8  # threads on one row, which then load whole cache lines
 THREAD_LOADS = 4  # from one row, among which a thread's work for the entry's coordinates is shared

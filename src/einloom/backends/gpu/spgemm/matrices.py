@@ -15,10 +15,10 @@ from einloom.backends.gpu.arrays import constant, gathered, index_dtype, repeate
 from einloom.backends.gpu.spgemm import short_rows
 from einloom.backends.gpu.stored import DevicePattern, DeviceStored, from_coordinates, merge
 
-TERM_BYTES = 128  # of free memory for each term of a slab; cuSPARSE was seen to take up to half of that
+TERM_BYTES = 128  # of free memory for each term of a slab: sorting takes about 80
 MOST_TERMS = 1 << 30  # in a slab, which are counted in 32 bits
-BINNED_FROM = 1 << 20  # terms
-LONG_SHARE = 0.5
+# Estimates: the terms from which bins repay their launches, and the share in long rows up to which they repay a copy.
+BINNED_FROM, LONG_SHARE = 1 << 20, 0.5
 
 
 def multiply(a: DeviceStored, b: DeviceStored, mask: DeviceStored | None = None) -> DeviceStored:
