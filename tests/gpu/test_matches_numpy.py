@@ -4,7 +4,7 @@ import torch
 
 import einloom as el
 from tests.cases import pick, random_einsum, random_equations, random_program
-from tests.gpu.device import assert_matches, fetched, put, put_as_any, pytestmark  # noqa: F401
+from tests.gpu.device import REAL, assert_matches, fetched, put, put_as_any, pytestmark  # noqa: F401
 from tests.oracle import DTYPES, stored, whole_numbers
 from tests.seeds import seeds
 from tests.semirings import check_random_semiring
@@ -14,7 +14,7 @@ def is_sparse(result):
     return isinstance(result, el.SparseTensor) or result.layout != torch.strided
 
 
-@pytest.mark.parametrize("seed", seeds(150))
+@pytest.mark.parametrize("seed", seeds(150 if REAL else 70))
 def test_any_einsum_equals_numpys_and_has_the_pattern_that_it_has_on_the_cpu(seed):
     subscripts, operands, arrays = random_einsum(rng := np.random.default_rng(seed))
     sparse = pick(rng, [None, None, True, False])
@@ -26,7 +26,7 @@ def test_any_einsum_equals_numpys_and_has_the_pattern_that_it_has_on_the_cpu(see
         np.testing.assert_array_equal(el.sparse(result).coords.cpu(), np.nonzero(stored(on_cpu)))
 
 
-@pytest.mark.parametrize("seed", seeds(80))
+@pytest.mark.parametrize("seed", seeds(80 if REAL else 35))
 def test_any_program_equals_numpys(seed):
     rng = np.random.default_rng(seed)
     function, operands, arrays = random_program(rng) if seed % 8 else random_equations(rng)

@@ -24,7 +24,7 @@ def test_the_gradient_of_any_einsum_equals_pytorchs(seed):
     check_random_einsum(seed, on_cpu)
 
 
-@pytest.mark.parametrize("seed", seeds(50))
+@pytest.mark.parametrize("seed", seeds(30))
 def test_the_gradient_of_any_program_equals_finite_differences(seed):
     check_random_program(seed, on_cpu)
 

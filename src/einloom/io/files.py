@@ -128,7 +128,7 @@ def _format_of(path: Path, known: Collection[str], verb: str) -> tuple[str, bool
 def _content_of(tensor: Any) -> Entries | np.ndarray:
     if is_sparse(tensor):
         stored = sparse(tensor)
-        return Entries(stored.coords, stored.values, stored.shape, stored.labels)
+        return Entries(stored.coords, stored._values(), stored.shape, stored.labels)
     if np.ma.is_masked(tensor):
         raise TypeError("no format keeps a masked array's mask; write tensor.filled(value)")
     array = np.asarray(tensor)
