@@ -8,9 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from benchmarks import cases, peers, report
-from benchmarks.contractions import CONTRACTIONS, MOLECULES, TINY
 from benchmarks.processes import foreign_cpu_seconds, in_fresh_process, set_thread_environment
-from benchmarks.programs import PROGRAMS, TEN_OPERATIONS
 from benchmarks.results import Row
 from benchmarks.suites import SUITES, run_suite
 
@@ -44,22 +42,6 @@ def parse_arguments() -> argparse.Namespace:
     for kind, known in (("suites", SUITES), ("dtypes", cases.DTYPES), ("peers", peers.NAMES)):
         if unknown := [name for name in getattr(arguments, kind) if name not in known]:
             parser.error(f"unknown {kind}: {', '.join(unknown)}; choose from {', '.join(known)}")
-    if not any(arguments.only in name for name in cases.NAMED_BY_SUITES) and not any(
-        arguments.only in case.name
-        for case in cases.MATRICES
-        + cases.SQUARED
-        + cases.SKEWED
-        + cases.TENSORS
-        + cases.DECOMPOSED
-        + PROGRAMS
-        + TEN_OPERATIONS
-        + CONTRACTIONS
-        + TINY
-        + MOLECULES
-    ):
-        parser.error(
-            f"no input has {arguments.only!r} in its name; see benchmarks/cases.py, contractions.py and programs.py"
-        )
     if arguments.json and not arguments.json.parent.is_dir():
         parser.error(f"the folder {arguments.json.parent} does not exist")
     return arguments

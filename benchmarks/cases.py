@@ -100,7 +100,6 @@ DECOMPOSED = (
     large_tensor("fifty-million", HELD_OUT, generators.sessions, (480_000, 18_000, 2_200), 51_000_000, 1, 4),
 )
 GRAPHS = {"cora": TUNING, "pubmed": HELD_OUT, "rmat-10M": TUNING}
-NAMED_BY_SUITES = (*GRAPHS, "trec", "generated", "movielens")
 DENSE_SHAPES = ((200, 200, 200), (512, 3, 3, 512), (2000, 100, 30), (40, 40, 40, 40), (30, 20, 10))
 
 

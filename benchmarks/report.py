@@ -33,8 +33,8 @@ def comparison_line(row: Comparison) -> str:
     others = [name for name in row.timings if row.fastest((name,)) and name != best]
     ratios = [f"{row.speedup((name,)):5.2f}x {name:<7}" for name in ([best] if best else []) + others]
     ratios += [f"{row.timings[way].seconds / row.seconds:5.2f}x {way}" for way in OTHER_WAYS if way in row.timings]
-    share = f"{row.least_seconds / row.seconds:4.0%} of limit"
-    return "  ".join([f"{row.seconds * 1e3:9.4f} ms", share, *ratios, *row.tags]).rstrip()
+    share = [f"{row.least_seconds / row.seconds:4.0%} of limit"] if row.least_seconds else []
+    return "  ".join([f"{row.seconds * 1e3:9.4f} ms", *share, *ratios, *row.tags]).rstrip()
 
 
 def target_lines(rows: Sequence[Comparison], target: Target) -> Iterator[str]:

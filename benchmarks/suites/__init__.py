@@ -10,6 +10,7 @@ from benchmarks.cases import Selection
 from benchmarks.results import BORROWED, SUBJECT, WRITTEN_ORDER, Comparison, Row, Target
 from benchmarks.suites import (
     chemistry,
+    corners,
     decompositions,
     dense,
     graphs,
@@ -41,6 +42,10 @@ class Suite:
 
 
 OVER_SCIPY = Target("over SciPy", ("scipy",))
+NO_SLOW_CORNER = (
+    Target("where the best peer takes over 100 µs", worst=NO_SLOWER, covers=corners.is_sizeable),
+    Target("the rest", covers=lambda row: not corners.is_sizeable(row)),
+)
 
 
 def is_sizeable(row: Comparison) -> bool:
@@ -82,6 +87,8 @@ SUITES = {
         "two threads against one, where one row holds half the entries", scaling.skew, (Target("gain"),), (2,)
     ),
     "interfaces": Suite("one SpMM through each way of calling it", matrices.interfaces, (OVER_SCIPY,)),
+    "corners": Suite("everyday operations on odd inputs", corners.operations, NO_SLOW_CORNER),
+    "einsums": Suite("random einsums", corners.einsums, NO_SLOW_CORNER),
     "latency": Suite("repeated calls, first calls and a cold start", latency.run),
     "memory": Suite("peak resident memory above the inputs", memory.run),
     "cp": Suite(

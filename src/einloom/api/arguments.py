@@ -16,7 +16,7 @@ def flatten(arguments: Iterable, key: list, data: list) -> None:
     """Append each operand's data to `data`, and all that a plan may depend on to `key`."""
     for argument in arguments:
         kind = type(argument)
-        if kind is np.ndarray:  # as its reader would, in a third of the time
+        if kind is np.ndarray and argument.flags.c_contiguous:  # as its reader would, in half the time
             key.append(("numpy", argument.shape, argument.dtype))
             data.append(argument)
             continue

@@ -1,5 +1,6 @@
 """Taking operands from other libraries, without a copy where that is safe."""
 
+import math
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -15,17 +16,10 @@ from einloom.mapping.placement import Layout
 from einloom.storage.blocks import Blocks
 from einloom.storage.levels import Compressed
 from einloom.storage.statistics import bucket
-from einloom.storage.stored import (
-    Borrowed,
-    Stored,
-    Turned,
-    check_coordinates,
-    check_pointers,
-    from_blocks,
-    from_coordinates,
-)
+from einloom.storage.stored import Borrowed, Listed, Stored, Turned, check_pointers, from_blocks
 
 DEVICE_TYPES = {"cuda"}  # of PyTorch, whose tensors go to the GPU back end
+ORDERED_FROM = 4096  # entries of a dense operand, from which a copy into C order costs enough to repay another plan
 _INDEX_TYPES = (np.dtype(np.int32), np.dtype(np.int64))
 
 
@@ -43,6 +37,8 @@ class Signature(NamedTuple):
     blocks: Blocks | None = None  # the data is then their flat values
     device: str = "cpu"
     tracked: bool = False  # by autograd
+    order: tuple[int, ...] = ()  # of a dense operand's modes in memory, unless that is C order
+    listed: bool = False  # the data is a `Listed`
 
     @property
     def is_wrapped(self) -> bool:
@@ -52,7 +48,7 @@ class Signature(NamedTuple):
     @property
     def shared(self) -> "Signature":
         """What must be equal on all ranks."""
-        return self._replace(library="", device=self.device.partition(":")[0])
+        return self._replace(library="", device=self.device.partition(":")[0], order=(), listed=False)
 
     def spec(self, name: str) -> Spec:
         return Spec(self.shape, checked_dtype(self.dtype, name), self.nnz, self.device, self.blocks)
@@ -100,7 +96,7 @@ def reader_of(kind: type) -> Reader | None:
     if kind in (float, complex):
         return lambda number, _: ((kind.__name__, (), np.dtype(kind)), np.array(number))
     if kind is np.ndarray:
-        return lambda array, _: (("numpy", array.shape, array.dtype), array)
+        return lambda array, _: _read_dense("numpy", array)
     if _is_a(kind, "scipy.sparse", "sparray") or _is_a(kind, "scipy.sparse", "spmatrix"):
         return _read_scipy
     if _is_a(kind, "sparse", "SparseArray"):
@@ -180,27 +176,46 @@ def _with_history(tensor: Held) -> Signature:
 
 
 def _read_array(operand: Any, name: str) -> tuple[tuple, np.ndarray]:
-    array = np.asarray(operand)
-    return ("numpy", array.shape, array.dtype), array
+    return _read_dense("numpy", np.asarray(operand))
+
+
+def _read_dense(library: str, array: np.ndarray) -> tuple[tuple, np.ndarray]:
+    if array.size >= ORDERED_FROM and not array.flags.c_contiguous:
+        steps = [-abs(stride) if stride and n > 1 else -math.inf for stride, n in zip(array.strides, array.shape)]
+        if (moving := [step for step in steps if step > -math.inf]) != sorted(moving):
+            order = tuple(sorted(range(array.ndim), key=steps.__getitem__))
+            return Signature(library, array.shape, array.dtype, order=order), array
+    return (library, array.shape, array.dtype), array
 
 
 def _read_scipy(matrix: Any, name: str) -> tuple[tuple, Stored]:
     shape, layout = matrix.shape, matrix.format
     if layout in ("csr", "csc") and len(shape) == 2:
-        shape = shape if layout == "csr" else shape[::-1]
-        tensor: Stored = _borrow(
-            shape, np.asarray(matrix.indptr), np.asarray(matrix.indices), np.asarray(matrix.data), name
-        )
-        return ("scipy", shape, tensor.values.dtype, bucket(len(tensor.values)), (1, 0) * (layout == "csc")), tensor
+        return _read_compressed("scipy", shape, layout, matrix.indptr, matrix.indices, matrix.data, name)
     if layout == "bsr":  # SciPy's conversion trusts the indices
         rows, columns = (extent // block for extent, block in zip(shape, matrix.blocksize))
         _borrow((rows, columns), matrix.indptr, matrix.indices, np.zeros(len(matrix.data), bool), name).checked()
+    if layout in ("bsr", "dia"):
+        return _read_scipy(matrix.tocsr(), name)
     if layout == "csr":
-        tensor = checked_tensor([matrix.indices[: matrix.nnz]], matrix.data[: matrix.nnz], shape, name)
-    else:
-        entries = matrix.tocoo(copy=False)
-        tensor = checked_tensor(entries.coords, entries.data, shape, name)
-    return _snapshot("scipy", tensor)
+        return _read_list("scipy", [matrix.indices[: matrix.nnz]], matrix.data[: matrix.nnz], shape, name)
+    entries = matrix.tocoo(copy=False)
+    return _read_list("scipy", entries.coords, entries.data, shape, name)
+
+
+def _read_compressed(
+    library: str, shape: tuple[int, ...], layout: str, pointers: Any, indices: Any, values: Any, name: str
+) -> tuple[tuple, Stored]:
+    shape = shape if layout == "csr" else shape[::-1]
+    tensor = _borrow(shape, np.asarray(pointers), np.asarray(indices), np.asarray(values), name)
+    return (library, shape, tensor.values.dtype, bucket(len(tensor.values)), (1, 0) * (layout == "csc")), tensor
+
+
+def _read_list(
+    library: str, columns: Any, values: np.ndarray, shape: tuple[int, ...], name: str
+) -> tuple[tuple, Stored]:
+    tensor = listed(columns, values, shape, name)
+    return Signature(library, shape, tensor.dtype, bucket(min(len(values), math.prod(shape))), listed=True), tensor
 
 
 def _borrow(
@@ -215,9 +230,7 @@ def _borrow(
     if not (pointers.dtype is columns.dtype in _INDEX_TYPES and pointers.flags.carray and columns.flags.carray):
         if pointers.dtype.kind not in "iu" or columns.dtype.kind not in "iu":
             raise TypeError(f"{name}: indptr and indices must be integers, not {pointers.dtype} and {columns.dtype}")
-        pointers, columns = (
-            np.require(a, a.dtype if a.dtype in _INDEX_TYPES else np.int64, ["C", "A"]) for a in (pointers, columns)
-        )
+        pointers, columns = _as_index(pointers), _as_index(columns)
     if not values.dtype.isnative:
         values = values.astype(values.dtype.newbyteorder("="))
     return Borrowed(shape, Compressed(pointers, columns), values, name)
@@ -229,7 +242,7 @@ def _read_pydata(array: Any, name: str) -> tuple[tuple, Tensor]:
     if not array.ndim:
         return _read_array(array.todense(), name)
     entries = array.asformat("coo")
-    return _snapshot("pydata", checked_tensor(entries.coords, entries.data, array.shape, name))
+    return _read_list("pydata", entries.coords, entries.data, array.shape, name)
 
 
 def _read_torch(tensor: Any, name: str) -> tuple[tuple, Tensor]:
@@ -246,16 +259,18 @@ def _read_torch(tensor: Any, name: str) -> tuple[tuple, Tensor]:
     if kind in DEVICE_TYPES:
         return _on_gpu().read_torch(tensor, name)
     if is_dense:
-        array = tensor.numpy(force=True)
-        return ("torch", array.shape, array.dtype), array
-    if tensor.layout == torch.sparse_csr and tensor.ndim == 2:
-        pointers, columns, values = tensor.crow_indices().numpy(), tensor.col_indices().numpy(), tensor.values()
-        return _snapshot("torch", _borrow(tuple(tensor.shape), pointers, columns, values.numpy(force=True), name))
+        return _read_dense("torch", tensor.numpy(force=True))
+    shape = tuple(tensor.shape)
+    if tensor.layout in (torch.sparse_csr, torch.sparse_csc) and tensor.ndim == 2:
+        by_rows, values = tensor.layout == torch.sparse_csr, tensor.values().numpy(force=True)
+        level = (
+            (tensor.crow_indices(), tensor.col_indices()) if by_rows else (tensor.ccol_indices(), tensor.row_indices())
+        )
+        return _read_compressed(
+            "torch", shape, "csr" if by_rows else "csc", level[0].numpy(), level[1].numpy(), values, name
+        )
     entries = tensor.to_sparse_coo()
-    return _snapshot(
-        "torch",
-        checked_tensor(entries._indices().numpy(), entries._values().numpy(force=True), tuple(tensor.shape), name),
-    )
+    return _read_list("torch", entries._indices().numpy(), entries._values().numpy(force=True), shape, name)
 
 
 @cache
@@ -268,19 +283,22 @@ def _is_strided(tensor: Any) -> bool:
     return tensor.layout == sys.modules["torch"].strided
 
 
-def _snapshot(library: str, tensor: Stored) -> tuple[tuple, Stored]:
-    return (library, tensor.shape, tensor.dtype, bucket(len(tensor.values))), tensor
-
-
-def checked_tensor(columns: Any, values: np.ndarray, shape: tuple[int, ...], name: str) -> Stored:
-    """A tensor of its own from one array of coordinates for each mode, which are checked first."""
-    for mode, (column, extent) in enumerate(zip(columns, shape, strict=True)):
+def listed(columns: Any, values: np.ndarray, shape: tuple[int, ...], name: str) -> Listed:
+    """From one array of coordinates for each mode."""
+    for mode, (column, _) in enumerate(zip(columns, shape, strict=True)):
         if column.shape != values.shape or values.ndim != 1:
             raise ValueError(
                 f"{name}: mode {mode} has {column.size} coordinates, but the values have shape {values.shape}"
             )
         if column.dtype.kind not in "iu" and column.size:
             raise TypeError(f"{name}: coordinates must be integers, not {column.dtype}")
-        check_coordinates(column, extent, f"{name}, mode {mode}")
-    columns = [column if column.dtype in _INDEX_TYPES else column.astype(np.int64) for column in columns]
-    return from_coordinates(columns, values.astype(checked_dtype(values.dtype, name), copy=False), shape)
+    return Listed(
+        [_as_index(column) for column in columns],
+        values.astype(checked_dtype(values.dtype, name), copy=False),
+        shape,
+        name,
+    )
+
+
+def _as_index(array: np.ndarray) -> np.ndarray:
+    return np.require(array, array.dtype if array.dtype in _INDEX_TYPES else np.int64, ["C", "A"])

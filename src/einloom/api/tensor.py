@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from einloom.api.devices import device_of, moved, present
 from einloom.api.eager import Eager, einsum
 from einloom.api.labels import Labels
-from einloom.api.operands import Held, checked_tensor, is_sparse, read_operand, whole
+from einloom.api.operands import Held, is_sparse, listed, read_operand, whole
 from einloom.api.program import Program
 from einloom.api.results import to_csr
 from einloom.backends.cpu.tuning import TUNING, Tuning
@@ -51,7 +51,7 @@ class SparseTensor(Eager):
             raise ValueError(
                 f"coords must have shape (ndim, nnz) = ({len(extents)}, {entries.size}), but has {len(columns)} rows"
             )
-        self._hold(checked_tensor(columns, entries, extents, "SparseTensor"))
+        self._hold(listed(columns, entries, extents, "SparseTensor").checked())
         self._labels = None if labels is None else Labels(labels).fitting(extents)
 
     @classmethod

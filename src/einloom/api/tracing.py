@@ -1,7 +1,7 @@
 """Running a user's function on stand-ins, to get its graph."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ from einloom.api.arguments import flatten, is_operand, rebuild
 from einloom.api.operands import Held, Signature
 from einloom.graph.contraction import rearranged
 from einloom.graph.indexing import Take
-from einloom.graph.nodes import Graph, Input, Node, leaf
+from einloom.graph.nodes import Graph, Input, Node, Permuted, Unsorted, leaf
 from einloom.graph.spec import Spec
 from einloom.graph.tracer import CAPTURE, Tracer, lift
 from einloom.graph.verify import verify
@@ -112,4 +112,14 @@ def trace(function: Callable, arguments: tuple, options: dict) -> Trace:
     finally:
         CAPTURE.reset(token)
     result.graph = verify(Graph(tuple(outputs)))
+    if not result.distributed and any(own.order or own.listed for own in result.signatures):  # ranks share one plan
+        result.graph = result.graph.rewrite(lambda node, _: _as_given(node, result.signatures))
     return result
+
+
+def _as_given(node: Node, signatures: list[Signature]) -> Node:
+    if not isinstance(operation := node.operation, Input):
+        return node
+    if order := signatures[operation.position].order:
+        return replace(node, operation=Permuted(**vars(operation), order=order))
+    return replace(node, operation=Unsorted(**vars(operation))) if signatures[operation.position].listed else node

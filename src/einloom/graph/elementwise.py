@@ -88,6 +88,10 @@ def is_ones(node: Node) -> bool:
     return marks and node.operands[1].operation == Constant(np.True_.tobytes())
 
 
+def is_zero(node: Node) -> bool:
+    return isinstance(node.operation, Constant) and not any(node.operation.bits)
+
+
 def _resolve_types(function: Callable, arguments: Sequence[Argument]) -> list[np.dtype]:
     """The types that the arguments are cast to, then the result's, as NumPy picks them."""
     if isinstance(function, np.ufunc):

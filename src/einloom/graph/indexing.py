@@ -147,7 +147,7 @@ def take(node: Node, wanted: Node, axis: int | None) -> Node:
 @dataclass(frozen=True)
 class Sparsify(Opaque):
     def run(self, operands: Sequence, shape: tuple[int, ...]) -> Tensor:
-        return from_dense(operands[0])
+        return from_dense(*operands)
 
     def nnz(self, node: Node) -> float:
         return node.size

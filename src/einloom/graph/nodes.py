@@ -35,6 +35,18 @@ class Input:
 
 
 @dataclass(frozen=True)
+class Permuted(Input):
+    """A dense input that is not in C order. The plan is right for any order, but fastest for this one."""
+
+    order: Indices = ()  # its modes, from the slowest in memory to the fastest
+
+
+@dataclass(frozen=True)
+class Unsorted(Input):
+    """A caller's list of coordinates, which is sorted only if a step needs that."""
+
+
+@dataclass(frozen=True)
 class Constant:
     """A scalar, kept as bytes so that NaN equals itself and -0.0 differs from 0.0."""
 

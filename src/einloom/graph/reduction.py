@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from einloom.graph.contraction import contract, rearranged
 from einloom.graph.elementwise import BOOL, Argument, elementwise, ones_at
-from einloom.graph.nodes import Map, Node, constant, make_node
+from einloom.graph.nodes import Input, Map, Node, constant, make_node
 from einloom.graph.spec import checked_dtype, number
 
 Axis = int | Sequence[int] | None
@@ -38,8 +38,10 @@ def reduce(node: Node, operation: str, axis: Axis, keepdims: bool, dtype: np.dty
 def _with_absent_zeros(extreme: Node, node: Node, kept: list[int], operation: str) -> Node:
     """Let 0 compete wherever a fibre is not full."""
     full = math.prod(number(extent) for mode, extent in enumerate(node.shape) if mode not in kept)
-    count = contract([(ones_at(node), node.output)], kept, np.dtype(np.int64), extreme.sparse)
     bounded = elementwise(getattr(np, operation), [Argument(extreme), Argument(constant(0, node.dtype))])
+    if isinstance(node.operation, Input) and not node.is_symbolic and node.spec.entries < full:
+        return bounded
+    count = contract([(ones_at(node), node.output)], kept, np.dtype(np.int64), extreme.sparse)
     is_full = elementwise(np.equal, [Argument(count), Argument(constant(min(full, 2**63 - 1)))])
     terms = [(term, extreme.output) for term in (is_full, extreme, bounded)]
     return make_node(Map(np.where, (BOOL, node.dtype, node.dtype)), terms, extreme.output, node.dtype, extreme.sparse)

@@ -100,7 +100,12 @@ def across_lanes(reduce: str, vectors: list[Any]) -> Any:
 
 def _extreme(compare: Callable) -> Callable:
     def extreme(a: Value, b: Value) -> Value:
-        return a.code.select(compare(a, b) | a.differs(a), a, b)  # NaN wins
+        chosen = a.code.select(compare(a, b), a, b)
+        if a.dtype.kind != "f":
+            return chosen
+        # NaN wins. Were that a choice too, LLVM would make a masked store of it, which is slow without AVX-512.
+        integer = np.dtype(f"i{a.dtype.itemsize}")
+        return (chosen.view(integer) | -a.differs(a).to(integer)).view(a.dtype)
 
     return extreme
 

@@ -87,6 +87,15 @@ class Array:
         picks = [[min(lane * self.parts + part, wide) for lane in range(lanes)] for part in range(self.parts)]
         return self._number([data.shuffle(own) for own in picks])
 
+    def as_real(self, offset: Any) -> "Array":
+        """From `offset` on, with a complex entry as two."""
+        return Array(self.code, self.address(offset), self.stored)
+
+    def reals(self, offset: Any, lanes: int, active: Active) -> list[Any]:
+        """As `load`, but complex entries stay in pairs of lanes, in two vectors: parting them takes four shuffles."""
+        own = self.as_real(offset)
+        return [own.load(at, lanes, active * self.parts - at) for at in range(0, lanes * self.parts, lanes)]
+
     def expand(self, offset: Any, mask: Value) -> Value:
         """Consecutive entries in the lanes that `mask` has, and 0 in the others."""
         name, zeros = mangled(self.stored, mask.lanes), f"{llvm_type(self.stored, mask.lanes)} zeroinitializer"
@@ -167,6 +176,15 @@ def lane_mask(code: Code, lanes: int, active: Active) -> Value:
         return code.vector([lane < active for lane in range(lanes)], BOOL)
     small = np.dtype(np.int32 if lanes <= 16 else np.int16)
     return code.vector(range(lanes), small) < active.least(lanes).to(small)
+
+
+def vectors_of(length: Value, lanes: int) -> Iterator[tuple[Value, Active]]:
+    """Inside a loop over whole vectors, and then inside the code for the rest: where one starts, and its lanes."""
+    code, whole = length.code, length - length % lanes
+    with code.loop(0, whole, lanes) as at:
+        yield at, lanes
+    with code.if_(whole < length):
+        yield whole, length - whole
 
 
 def narrowed(lanes: int, active: Active) -> int:

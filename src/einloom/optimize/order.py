@@ -14,7 +14,9 @@ from einloom.graph.elementwise import BOOL, Argument, elementwise, ones_at
 from einloom.graph.nodes import Contract, Input, Node, constant, make_node
 from einloom.optimize.cost import CostModel, Tree, masked_product
 from einloom.optimize.search import subtrees
-from einloom.storage.statistics import Support
+from einloom.storage.statistics import Support, volume
+
+SAMPLED_FROM = 16  # sums for each that is read: a strided read takes a whole cache line, and waits for it
 
 Search = Callable[[CostModel], Tree]
 Term = tuple[Node, Sequence[int]]
@@ -41,6 +43,7 @@ def ordered(node: Node, search: Search) -> Node:
     for position, (operand, indices) in enumerate(node.terms):
         needed = frozenset(node.output).union(*node.inputs[:position], *node.inputs[position + 1 :])
         walked = operand.sparse and not needed.isdisjoint(indices)  # a walk sums its own indices as it goes
+        walked |= not operand.sparse and _is_sampled(node, needed.intersection(indices))
         terms.append((operand, indices) if walked else presummed((operand, indices), needed))
     leaves = tuple(
         Tree(1 << n, span, Support(span, o.spec.entries) if o.sparse else Support(), order=tuple(indices))
@@ -90,6 +93,12 @@ def ordered(node: Node, search: Search) -> Node:
         if not part.sparse or all(child.sparse for child in part.children):
             done[part.members] = built(part)
     return _unless_empty(node, finished(factors(tree), node.output, node.dtype, node.sparse))
+
+
+def _is_sampled(node: Node, kept: frozenset[int]) -> bool:
+    """Whether a sparse operand reads few of the sums that a dense one has over the indices `kept`."""
+    sparse = (operand for operand, indices in node.terms if operand.sparse and kept <= set(indices))
+    return any(SAMPLED_FROM * operand.spec.entries < volume(kept, node.extents) for operand in sparse)
 
 
 def _ordered_blocks(node: Node, search: Search) -> Node:

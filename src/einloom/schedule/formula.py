@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from einloom.graph.elementwise import is_ones
+from einloom.graph.elementwise import is_ones, is_zero
 from einloom.graph.nodes import Contract, Indices, Map, Node, Tropical
 from einloom.schedule.expressions import POSITION, Access, Apply, Expr, Fold, Index, Literal, cast
 from einloom.schedule.factoring import factor, unfactored
@@ -17,6 +17,8 @@ from einloom.schedule.patterns import Patterns
 
 # Entries of an output. Up to here a sum over a long outer index is cut into chunks that each accumulate a copy in L1.
 SMALL_OUTPUT = 4096
+# So is a sum over an operand with more entries than L2 holds, and with more slices than a processor prefetches at once.
+STREAMED_FROM, STREAMS = 1 << 17, 16
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Formula:
 
     def points(self, expr: Expr, lanes: int = 1) -> float:
         """How many scalars, or vectors of `lanes`, `expr` is computed for when nothing is repeated."""
-        return self.space.nodes_at(expr.depth) * math.ceil(_volume(list(expr.dense), self.space) / lanes)
+        return self.space.nodes_at(expr.depth) * math.ceil(self.space.volume(expr.dense) / lanes)
 
     @property
     def flops(self) -> float:
@@ -72,7 +74,9 @@ def formulate(group: Group, order: Indices | Joined | Tour, patterns: Patterns, 
     def member(node: Node) -> Expr:
         if isinstance(node.operation, Map):
             terms = node.terms[node.operation.masked :]
-            values = [Literal(1, o.dtype) if is_ones(o) else read(node, o, indices) for o, indices in terms]
+            zeroed = node.operation.function is np.where and is_zero(terms[-1][0])
+            values = [Literal(1, o.dtype) if is_ones(o) else read(node, o, own) for o, own in terms[: -zeroed or None]]
+            values += [Literal(0, node.dtype)] * zeroed
             casts = tuple(map(cast, values, node.operation.types))
             name = node.operation.function.__name__
             return casts[0] if name == "asarray" else Apply(name, casts, node.dtype)
@@ -93,7 +97,7 @@ def formulate(group: Group, order: Indices | Joined | Tour, patterns: Patterns, 
 
     loops = _loops(root, space)
     value = member(root)
-    summing = any(index not in space.output for index in loops)
+    summing = space.listed or any(index not in space.output for index in loops)
     if space.tour:  # where only the slices of a Dense root are sure to be met once
         summing |= not space.tour.arrangement.whole_slices or sum(index.sparse for index in loops) > 1
     reduce = root.operation.reduce if summing and isinstance(root.operation, Contract) else None
@@ -133,17 +137,16 @@ def _loops(root: Node, space: IndexSpace) -> tuple[Index, ...]:
     dense = [index for index in space.output if not index.sparse]
     if dense:
         dense.sort(key=space.by_rank(dense)[-1].__eq__)
+    if space.flat:
+        return space.entry
     if space.levels:
         deepest = max((index.number for index in space.output if index.sparse), default=0)
         return (*space.coordinates[: deepest + 1], *dense)
     summed = space.by_rank(index for index in space.of(root)[root.ndim :] if index is not None)
-    size = _volume(dense, space)
+    size = space.volume(dense)
     if summed and (not dense or space.by_rank([*dense, *summed])[-1] in dense):
         longest = max(summed[:-1] or summed, key=space.extents.__getitem__)
-        if size <= min(SMALL_OUTPUT, space.extents[longest]):
+        streams = space.largest_read == space.volume(space.extents) > STREAMED_FROM and space.extents[longest] > STREAMS
+        if streams or size <= min(SMALL_OUTPUT, space.extents[longest]):
             return (longest, *dense)
     return tuple(dense)
-
-
-def _volume(indices: Sequence[Index], space: IndexSpace) -> int:
-    return math.prod(space.extents[index] for index in indices)

@@ -8,15 +8,31 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from einloom.graph.nodes import Indices, Node
+from einloom.graph.indexing import Select
+from einloom.graph.nodes import Indices, Map, Node, Permuted
 from einloom.schedule.expressions import COORDINATE, DENSE, POSITION, Index
 from einloom.schedule.fusion import Group, Variable, arguments
+from einloom.schedule.patterns import keeps_layouts
 from einloom.storage.arranged import Arrangement
 from einloom.storage.statistics import Support
 
 MemoryOrders = Mapping[Node, Indices]  # a dense node's modes from slowest to fastest, where that is not C order
 
 MIN_LANES = 4  # an index shorter than this is put in vectors only if no other can be
+TURNED_UP_TO = 2  # rows of an operand for each entry, up to which a walk repays a copy that makes its rows contiguous
+TURNED_FROM = 4  # reads of each entry, from which a nest that walks nothing repays such a copy
+
+
+def memory_order(node: Node, memory: MemoryOrders) -> Indices | None:
+    """Of a dense input, a view, or a result of NumPy's element-wise functions, which follow their operands."""
+    if isinstance(operation := node.operation, Permuted):
+        return operation.order
+    if isinstance(operation, Select) and (order := memory.get(node.operands[0])):
+        kept = [mode for mode, part in enumerate(operation.key) if not isinstance(part, int)]
+        return tuple(kept.index(mode) for mode in order if mode in kept)
+    whole = [term for term in node.terms if isinstance(operation, Map) and set(term[1]) == set(node.output)]
+    orders = {tuple(indices[mode] for mode in memory.get(operand, operand.output)) for operand, indices in whole}
+    return orders.pop() if len(orders) == 1 else None
 
 
 class Tour(NamedTuple):
@@ -35,9 +51,14 @@ class Joined:
     levels: tuple[Indices, ...]
 
 
+class AsListed(Joined):
+    """One level binds all modes, and its nodes are a caller's entries: in any order, and perhaps repeated."""
+
+
 class IndexSpace:
     def __init__(self, group: Group, walk: Indices | Joined | Tour, memory: MemoryOrders) -> None:
         """Given only an order of modes, the walked tensor has one level for each."""
+        self.listed = isinstance(walk, AsListed)
         self.tour = walk if isinstance(walk, Tour) else None
         joined = walk.arrangement if isinstance(walk, Tour) else walk
         dealt = list(joined.levels) if isinstance(joined, Joined | Arrangement) else [(mode,) for mode in joined]
@@ -53,7 +74,9 @@ class IndexSpace:
         ]
         walked = [group.modes[mode] for mode in order]
         # With nothing but entries and scalars to read, the values are one dense vector and there is no walk.
-        self.flat = root.sparse and set(root.output) == set(walked) and group.sliced is None
+        is_total = not root.ndim and isinstance(walk, tuple) and not self.tour and keeps_layouts(source)
+        is_total &= any(operand is source for operand, _ in arguments(root))
+        self.flat = (is_total or (root.sparse and set(root.output) == set(walked))) and group.sliced is None
         self.flat &= all(not variables or (o.size == 1 and set(walked).isdisjoint(variables)) for o, variables in reads)
         dealt = [] if self.flat else dealt
         self.levels = len(dealt)
@@ -70,7 +93,7 @@ class IndexSpace:
             self._counts += [entries.project(order[:end], source.shape).tuples for end in accumulate(map(len, dealt))]
         if source is not None and self.flat:
             self.entry = (Index(DENSE, 0),)
-            self.output: tuple[Index, ...] = self.entry
+            self.output: tuple[Index, ...] = self.entry * root.sparse
             self.extents[self.entry[0]] = source.spec.entries
             self.output_modes, self._ranks = root.output, {self.entry[0]: ()}
             return
@@ -86,6 +109,7 @@ class IndexSpace:
         for number, run in enumerate(_runs(dense, [*layouts, written], owners)):
             self._indices.update(dict.fromkeys(run, Index(DENSE, number)))
             self.extents[Index(DENSE, number)] = math.prod(sizes[v] for v in run)
+        self.largest_read = max((self.volume(self._merged(layout)) for layout in layouts), default=0)
         self._ranks = self._ranked([self._merged(layout) for layout in layouts], self._merged(written))
         if source is not None and not root.sparse:
             written = self._vector_last(written)
@@ -108,6 +132,9 @@ class IndexSpace:
         """The estimated number of nodes in `level`; 1 for level -1."""
         return self._counts[level + 1]
 
+    def volume(self, indices: Iterable[Index]) -> int:
+        return math.prod(self.extents[index] for index in indices)
+
     def by_rank(self, indices: Iterable[Index]) -> list[Index]:
         """Distinct dense indices, with the one that is best held in vectors last."""
         return sorted(set(indices), key=self._ranks.__getitem__)
@@ -116,8 +143,13 @@ class IndexSpace:
         """The order of modes in which a dense operand is wanted, and its subscripts in that order."""
         variables = [self._group.variables[reader][index] for index in indices]
         wanted = [variables[mode] for mode in self._order_of(operand)]
-        if self.levels:  # a walk reads each row many times, which repays a transposed copy
-            wanted = self._vector_last(wanted)
+        own = self._merged(variables)
+        if self.levels:
+            rows = self.volume(index for index in own if index.sparse)
+            is_turned = bool(self.tour) or rows <= TURNED_UP_TO * self.nodes_at(self.levels - 1)
+        else:
+            is_turned = self.volume(self.extents) >= TURNED_FROM * self.volume(own)
+        wanted = self._vector_last(wanted) if is_turned else wanted
         return tuple(map(variables.index, wanted)), self._merged(wanted)
 
     def _order_of(self, operand: Node) -> Indices:
@@ -133,11 +165,12 @@ class IndexSpace:
     def _ranked(self, reads: list[tuple[Index, ...]], written: tuple[Index, ...]) -> dict[Index, tuple]:
         def rank(index: Index) -> tuple:
             having = [own for own in reads if index in own]
-            strided = sum(own[-1] != index for own in [*having, written] if index in own)
-            if not self.levels:
-                return -strided, self.extents[index], index
+            strided = [own for own in [*having, written] if index in own and own[-1] != index]
+            if not self.levels:  # a small operand is copied instead
+                weight = sum(min(TURNED_FROM * self.volume(own), self.volume(self.extents)) for own in strided)
+                return -weight, self.extents[index], index
             deepest = max((i.number for own in having for i in own if i.sparse), default=-1)
-            return self.extents[index] >= MIN_LANES, deepest, -strided, index
+            return self.extents[index] >= MIN_LANES, deepest, -len(strided), index
 
         return {index: rank(index) for index in self.extents if not index.sparse}
 

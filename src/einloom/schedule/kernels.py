@@ -7,12 +7,13 @@ from itertools import permutations
 
 import numpy as np
 
-from einloom.graph.nodes import Contract, Indices, Node, identity
+from einloom.graph.contraction import is_product
+from einloom.graph.nodes import Contract, Indices, Node, Unsorted, identity
 from einloom.machine.host import CACHE_LINE, VectorUnit
-from einloom.schedule.expressions import COSTLY, POSITION, Access, Apply, Expr, Fold
+from einloom.schedule.expressions import COSTLY, POSITION, Access, Apply, Expr, Fold, Literal
 from einloom.schedule.formula import Formula, Operand, formulate
 from einloom.schedule.fusion import Group
-from einloom.schedule.indices import MemoryOrders
+from einloom.schedule.indices import AsListed, MemoryOrders
 from einloom.schedule.jobs import Tiling, job_of
 from einloom.schedule.leaves import stripe_vectors
 from einloom.schedule.loops import place, spilled_vectors, vector_lanes
@@ -36,6 +37,7 @@ PACK_UP_TO = 48 << 20  # bytes; a larger copy needs fresh pages at every call, a
 def plan_kernel(group: Group, patterns: Patterns, memory: MemoryOrders, unit: VectorUnit, adapt: bool) -> Kernel:
     """With `adapt`, the kernel may go on to another layout of a matrix that it walks again and again."""
     formulas = [formulate(group, order, patterns, memory) for order in _level_orders(group)]
+    formulas += _as_listed(group, patterns, memory)
     formula = min(formulas, key=lambda option: _nanoseconds(option, unit) + _layout_nanoseconds(group, option))
     space, root, source = formula.space, group.root, group.source
     job = job_of(formula, unit, _is_linear(formula)) if adapt and keeps_layouts(source) else None
@@ -58,7 +60,7 @@ def plan_kernel(group: Group, patterns: Patterns, memory: MemoryOrders, unit: Ve
         output_modes=space.output_modes,
         output_depth=depth,
         fill=None if complete else identity(reduce, formula.target.dtype),
-        combine=formula.reduce if nest.root not in space.output else None,
+        combine=formula.reduce if space.listed or nest.root not in space.output else None,
         seconds=_nanoseconds(formula, unit) * 1e-9,
         flops=formula.flops,
         members=tuple(reversed(group.variables)),
@@ -77,7 +79,7 @@ def plan_walk(
     assert space.tour is not None
     whole, root = space.tour.arrangement.whole_slices, space.coordinates[0]
     # A row that is added to again and again must not straddle lines, nor end in a mask, which stalls the next load.
-    scatters = formula.reduce and target.dense and formula.points(target) >= PACK_FROM * _size(target, formula)
+    scatters = formula.reduce and target.dense and formula.points(target) >= PACK_FROM * space.volume(target.indices)
     width = space.extents[target.indices[-1]] if scatters else 0
     packings, pitch = _packings(formula, None), _pitch(width, target.dtype) if scatters else 0
     nest = place(formula, unit, [*(packing.pitch for packing in packings), pitch], Style())
@@ -167,6 +169,20 @@ def _level_orders(group: Group) -> Iterator[Indices]:
     yield from dict.fromkeys(orders)
 
 
+def _as_listed(group: Group, patterns: Patterns, memory: MemoryOrders) -> Iterator[Formula]:
+    """The walk over a caller's list of entries, if the result is a dense sum that is linear in them."""
+    root, source = group.root, group.source
+    if source and isinstance(source.operation, Unsorted) and is_product(root):
+        if root.sparse or group.sliced is not None:
+            return
+        formula = formulate(group, AsListed((source.output,)), patterns, memory)
+        read = {operand.node for operand in formula.operands if operand.node and operand.node.sparse}
+        cast = read and source.dtype.kind not in "fc" and source.dtype != formula.target.dtype  # they add up before it
+        marks = not read and root.dtype.kind == "b"
+        if marks or (read == {source} and not cast and _tolerates_duplicates(formula)):
+            yield formula
+
+
 def _nanoseconds(formula: Formula, unit: VectorUnit) -> float:
     space, lanes = formula.space, vector_lanes(formula, unit)
     parts = set(formula.value.parts())
@@ -179,9 +195,10 @@ def _nanoseconds(formula: Formula, unit: VectorUnit) -> float:
 
 def _layout_nanoseconds(group: Group, formula: Formula) -> float:
     source = group.source
-    if source is None or formula.space.order == source.output:
+    if source is None or formula.space.listed:
         return 0.0
-    return SORT * source.ndim * source.spec.entries / (EXPECTED_CALLS if keeps_layouts(source) else 1)
+    sorts = isinstance(source.operation, Unsorted) + (formula.space.order != source.output)
+    return sorts * SORT * source.ndim * source.spec.entries / (EXPECTED_CALLS if keeps_layouts(source) else 1)
 
 
 def _packing(number: int, operand: Operand, formula: Formula, packed: bool | None) -> Packing:
@@ -200,10 +217,6 @@ def _packing(number: int, operand: Operand, formula: Formula, packed: bool | Non
 def _pitch(width: int, dtype: np.dtype) -> int:
     line = CACHE_LINE // dtype.itemsize
     return min(-(-width // line) * line, 1 << (width - 1).bit_length())
-
-
-def _size(access: Access, formula: Formula) -> int:
-    return math.prod(formula.space.extents[index] for index in access.indices)
 
 
 def _is_linear(formula: Formula) -> bool:
@@ -229,5 +242,6 @@ def _is_linear_term(expr: Expr, leaf: int) -> bool:
         return is_entry(expr)
     varying = [a for a in expr.arguments if a.depth == leaf and any(map(is_entry, a.parts()))]
     allowed = {"multiply": expr.arguments, "divide": expr.arguments[:1], "negative": expr.arguments}
+    allowed["where"] = expr.arguments[1:2] if expr.arguments[-1] == Literal(0, expr.dtype) else ()
     allowed["cast"] = expr.arguments if expr.dtype.kind in "fc" else ()
     return len(varying) == 1 and varying[0] in allowed.get(expr.function, ()) and _is_linear_term(varying[0], leaf)

@@ -14,7 +14,7 @@ from einloom.machine.host import VectorUnit
 from einloom.mapping.localize import Move
 from einloom.schedule.formula import formulate
 from einloom.schedule.fusion import Group, fuse
-from einloom.schedule.indices import Tour
+from einloom.schedule.indices import Tour, memory_order
 from einloom.schedule.kernels import plan_kernel, plan_walk
 from einloom.schedule.lengths import scratch_bytes
 from einloom.schedule.lowering import lower
@@ -26,6 +26,7 @@ from einloom.schedule.sequence import in_lean_order
 from einloom.schedule.steps import Kernel, Schedule, Step
 from einloom.schedule.strided import Product, Repeat, Strided, Sum
 from einloom.schedule.sweeps import Sweep, SweepName, sweep_of, sweeps_in, unfused
+from einloom.schedule.tables import with_tables
 from einloom.schedule.tiny import is_tiny_system
 from einloom.schedule.tours import stored_tour
 from einloom.storage.arranged import BUILD_BYTES, layout_bytes
@@ -40,7 +41,7 @@ def schedule(
 
     A sweep takes the tour that `tours` has for it, or else goes through the tensor as it is stored.
     """
-    graph, patterns = align_patterns(lower(graph))
+    graph, patterns = align_patterns(lower(with_tables(graph) if adapt else graph))
     moves = {node.operation.number: node for node in graph.nodes if isinstance(node.operation, Move)}
     roots = (*(moves[number] for number in sorted(moves)), *graph.outputs)
     nodes = in_lean_order(Graph(roots).nodes, roots, graph.outputs)
@@ -54,6 +55,8 @@ def schedule(
     for node, kernel in _kernels(groups, swept, tours or {}, patterns, memory, unit, adapt):
         if kernel is not None and not node.sparse:
             memory[node] = kernel.output_modes
+        elif not node.sparse and (order := memory_order(node, memory)):
+            memory[node] = order
         new_layouts = _layouts(node, kernel) - layouts
         layouts |= new_layouts
         sorting = max((_sort_bytes(*layout) for layout in new_layouts), default=0)

@@ -7,60 +7,123 @@ from typing import Any
 import numpy as np
 
 from einloom.machine.memory import require_memory
+from einloom.native.arrays import Array
+from einloom.native.builder import WORD, Code, Value
+from einloom.native.chunks import WHOLE
+from einloom.native.routine import Chunk, generated
+from einloom.storage import sorting
+from einloom.storage.keys import unravelled
+from einloom.storage.levels import Compressed, Dense, Level, index_type, root_level
+from einloom.storage.pattern import Pattern
 from einloom.storage.stored import Stored, from_coordinates, no_entries
+
+_LANES = 16  # entries of a fibre that are copied at once
 
 Column = Any  # the 64-bit coordinates of all entries in one mode: an array of NumPy, or of PyTorch on a device
 
 
 def select(tensor: Stored, key: Sequence[int | range], shape: tuple[int, ...]) -> Stored | np.ndarray:
     """One coordinate or a range of them in each mode; a single entry comes back as a dense scalar."""
-    keep, columns = selected(_wide(tensor), key)
+    if 0 in shape:
+        return no_entries(shape, tensor.dtype)
+    parts = [part if isinstance(part, range) else range(part, part + 1) for part in key]
+    (root, *_), first = tensor.pattern.levels, parts[0]
+    if isinstance(root, Dense):
+        top: Level = Dense(len(first))
+        positions = np.arange(first.start, first.stop, first.step)
+    else:
+        top, positions = _within(root, np.zeros(1, int), first, tensor.shape[0])
+    pattern, values = _below(tensor, top, positions, parts)
     if not shape:
-        return np.asarray(tensor.values[keep].sum(dtype=tensor.dtype))
-    return from_coordinates([column[keep] for column in columns], tensor.values[keep], shape)
+        return np.asarray(values.sum(dtype=tensor.dtype))
+    if pattern.shape == shape and len(shape) <= 1 + isinstance(top, Dense) and parts[-1].step > 0:
+        return Stored(pattern, values)
+    columns = [pattern.column(mode) for mode, part in enumerate(key) if isinstance(part, range)]
+    return from_coordinates(columns, values, shape, owned=True)
 
 
 def diagonal(tensor: Stored, labels: Sequence[int], shape: tuple[int, ...]) -> Stored:
     """The entries whose coordinates agree wherever `labels` do, with one mode per label."""
     keep, columns = on_diagonal(tensor.pattern.columns(), labels)
-    return from_coordinates([column[keep] for column in columns], tensor.values[keep], shape)
+    places = np.flatnonzero(keep)
+    return from_coordinates([column[places] for column in columns], tensor.values[places], shape, owned=True)
 
 
 def take(tensor: Stored, wanted: np.ndarray, mode: int, shape: tuple[int, ...]) -> Stored:
     """`np.take` for coordinates `wanted`, which are in range and may repeat."""
-    columns = tensor.pattern.columns()
-    order = np.argsort(wanted, axis=None)
-    first, last = (np.searchsorted(wanted.ravel()[order], columns[mode], side) for side in ("left", "right"))
-    copies = last - first
-    total = int(copies.sum())
-    require_memory(total * 8 * (len(shape) + 3), f"taking {total:,} entries", "take fewer slices at once")
-    entries = np.repeat(np.arange(len(copies)), copies)
-    places = order[np.arange(total) - (np.cumsum(copies) - last)[entries]]
-    columns = [column[entries] for column in columns]
-    columns[mode : mode + 1] = np.unravel_index(places, wanted.shape)
-    return from_coordinates(columns, tensor.values[entries], shape)
+    if 0 in shape or not tensor.nnz:
+        return no_entries(shape, tensor.dtype)
+    order = (mode, *(other for other in range(len(tensor.shape)) if other != mode))
+    turned, positions, extent = tensor.transposed(order), wanted.ravel(), wanted.size
+    top: Level = Dense(extent)
+    if isinstance(root := turned.pattern.levels[0], Compressed):
+        positions = np.searchsorted(root.coordinates, positions).clip(max=len(root.coordinates) - 1)
+        top = root_level(np.flatnonzero(root.coordinates[positions] == wanted.ravel()))
+        positions = positions[top.coordinates]
+    pattern, values = _below(turned, top, positions, [range(extent), *map(range, turned.shape[1:])])
+    taken = Stored(pattern, values).transposed(tuple(map(order.index, range(len(order)))))
+    return taken if wanted.ndim == 1 else reshape(taken, shape)
+
+
+def _below(tensor: Stored, top: Level, positions: np.ndarray, parts: list[range]) -> tuple[Pattern, np.ndarray]:
+    """What lies within `parts` under the root's nodes at `positions`, which become `top`. Fibres may be left empty."""
+    levels, pattern = [top], tensor.pattern
+    for level, parents, part, extent in zip(pattern.levels[1:], pattern.sizes[1:], parts[1:], tensor.shape[1:]):
+        own, positions = _within(level.compressed(parents), positions, part, extent)
+        levels.append(own)
+    return Pattern(tuple(map(len, parts)), tuple(levels)), sorting.take(tensor.values, positions)
+
+
+def _within(level: Compressed, parents: np.ndarray, part: range, extent: int) -> tuple[Compressed, np.ndarray]:
+    """The children of `parents` whose coordinates are in `part`, numbered as there, and their old positions."""
+    room = int(sorting.take(level.pointers[1:], parents).sum() - sorting.take(level.pointers, parents).sum())
+    require_memory(24 * room, f"taking up to {room:,} entries", "take fewer slices at once")
+    index = index_type(max(room, len(level.coordinates), extent))
+    kept, positions = (
+        Compressed(np.zeros(len(parents) + 1, index), np.empty(room + _LANES, index)),
+        np.empty(room + _LANES, index),
+    )
+    if part == range(extent):
+        _copy_fibres(WHOLE, level, parents, kept, positions)
+    else:
+        sign, step = (1 if part.step > 0 else -1), min(abs(part.step), extent)
+        _filter_fibres(WHOLE, level, parents, kept, positions, part.start, sign, step, len(part), strided=step > 1)
+    count = int(kept.pointers[-1])
+    coordinates = kept.coordinates[:count]
+    return Compressed(kept.pointers, coordinates if count == room else coordinates.copy()), positions[:count]
+
+
+@generated
+def _copy_fibres(code: Code, _: Chunk, level: Any, parents: Array, kept: Any, positions: Array) -> None:
+    """A short fibre is one store, whose surplus the next overwrites."""
+    with code.loop(0, parents.length) as number:
+        start, stop = (level.pointers.index(parents.index(number) + n) for n in (0, 1))
+        shift = kept.pointers.index(number) - start
+        with code.loop(start, stop, _LANES) as at:
+            kept.coordinates.store(at + shift, level.coordinates.load(at, _LANES, stop - at), _LANES, _LANES)
+            positions.store(at + shift, code.vector(range(_LANES)) + at, _LANES, _LANES)
+        kept.pointers[number + 1] = stop + shift
+
+
+@generated
+def _filter_fibres(
+    code: Code, _: Chunk, level: Any, parents: Array, kept: Any, positions: Array, *part: Value, strided: bool
+) -> None:
+    (start, sign, step, length), written = part, code.variable(0)
+    with code.loop(0, parents.length) as number:
+        with code.loop(*(level.pointers.index(parents.index(number) + n) for n in (0, 1))) as at:
+            distance = (level.coordinates.index(at) - start) * sign
+            new = distance // step if strided else distance
+            kept.coordinates[written.get()], positions[written.get()] = new, at
+            written.add(((distance >= 0) & (new < length) & (new * step).equals(distance)).to(WORD))
+        kept.pointers[number + 1] = written.get()
 
 
 def reshape(tensor: Stored, shape: tuple[int, ...]) -> Stored:
     if not len(tensor.values):
         return no_entries(shape, tensor.dtype)
-    return from_coordinates(reshaped(_wide(tensor), tensor.shape, shape), tensor.values, shape)
-
-
-def _wide(tensor: Stored) -> list[np.ndarray]:
-    return [column.astype(np.int64) for column in tensor.pattern.columns()]
-
-
-def selected(columns: Sequence[Column], key: Sequence[int | range]) -> tuple[Column, list[Column]]:
-    """Which entries are within `key`, and their coordinates in the modes that stay."""
-    keep, moved = columns[0] >= 0, []
-    for column, part in zip(columns, key):
-        if isinstance(part, range):
-            moved.append((column - part.start) // part.step)
-            keep &= (moved[-1] * part.step + part.start == column) & (moved[-1] >= 0) & (moved[-1] < len(part))
-        else:
-            keep &= column == part
-    return keep, moved
+    wide = [column.astype(np.int64) for column in tensor.pattern.columns()]
+    return Stored(Pattern.from_sorted(reshaped(wide, tensor.shape, shape), shape, tensor.nnz), tensor.values)
 
 
 def on_diagonal(columns: Sequence[Column], labels: Sequence[int]) -> tuple[Column, list[Column]]:
@@ -75,12 +138,11 @@ def reshaped(columns: Sequence[Column], old: Sequence[int], new: Sequence[int]) 
     """The coordinates of the same entries in another shape."""
     made: list[Column] = []
     for before, after in matching_groups(old, new):
-        flat, own = columns[0] * 0, list[Column]()
+        flat = columns[0] * 0
         for column, extent in zip(columns[before], old[before]):
-            flat = flat * extent + column
-        for extent in reversed(new[after]):
-            flat, own = flat // extent, [flat % extent, *own]
-        made += own
+            flat *= extent
+            flat += column
+        made += unravelled(flat, new[after])
     return made
 
 

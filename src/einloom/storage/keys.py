@@ -1,6 +1,7 @@
 """Coordinate tuples as single integers that sort the same way."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -27,10 +28,20 @@ def linear_keys(columns: Iterable[np.ndarray], extents: Sequence[int], count: in
     return keys, bound
 
 
+def unravelled(keys: Any, extents: Sequence[int]) -> list:
+    """The coordinates that were multiplied out into `keys`, which are NumPy's or PyTorch's."""
+    columns = []
+    for extent in reversed(extents[1:]):
+        rest = keys // max(extent, 1)
+        columns.append(keys - rest * extent)  # NumPy's % is not vectorised
+        keys = rest
+    return [keys, *reversed(columns)][: len(extents)]
+
+
 def relabel(keys: np.ndarray, bound: int) -> tuple[np.ndarray, int]:
     """Number the distinct keys 0, 1, ... in increasing order; also gives how many there are."""
     order = stable_order(keys, bound)
-    first = run_starts(keys[order])
+    first = run_starts(keys.take(order))
     labels = np.empty(len(keys), np.int64)
     labels[order] = np.cumsum(first) - 1
     return labels, int(np.count_nonzero(first))
@@ -44,7 +55,10 @@ def stable_order(keys: np.ndarray, bound: int) -> np.ndarray:
         packed = keys.copy() if order is None else keys[order]
         for start in range(0, len(keys), _BLOCK):
             own = packed[start : start + _BLOCK]
-            own[:] = (own >> shift & (1 << digit) - 1) << bits | np.arange(start, start + len(own))
+            if bound >> digit:
+                own[:] = own >> shift & (1 << digit) - 1
+            own <<= bits
+            own |= np.arange(start, start + len(own))
         packed.sort()
         packed &= (1 << bits) - 1
         order = packed.astype(index_type(len(keys))) if order is None else order[packed]

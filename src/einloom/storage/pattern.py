@@ -8,7 +8,7 @@ import numpy as np
 from einloom.machine.memory import require_memory
 from einloom.storage.keys import run_starts
 from einloom.storage.levels import Compressed, Dense, Level, index_type, level_sizes, root_level
-from einloom.storage.sorting import lexical_order, repeat, take, transpose
+from einloom.storage.sorting import lexical_order, picked, repeat, take, transpose
 
 # Coordinates per entry. Up to here a Dense root costs about as much as the entries do, and saves a look-up per row.
 DENSE_ROOT_RATIO = 4
@@ -129,7 +129,11 @@ def compress(
             new[cuts if cuts is not None else []] = True
             for column in own:
                 new |= run_starts(column)
-            starts, nodes, coordinates = parents[new], int(np.count_nonzero(new)), [column[new] for column in own]
+            starts, nodes, coordinates = (
+                picked(parents, new) if level else new,
+                int(np.count_nonzero(new)),
+                [picked(column, new) for column in own],
+            )
             parents = new
         pointers = np.zeros(np.count_nonzero(starts) + 1 if level else 2, index_type(entries))
         pointers[:-1], pointers[-1] = np.flatnonzero(starts) if level else 0, nodes

@@ -13,14 +13,26 @@ from einloom.storage.levels import index_type
 
 MOVE_SECONDS = 1e-9  # of one entry to or from a random place, on an AMD Zen 5
 COUNTERS_PER_ENTRY = 4  # at most, over all threads; beyond that, sorting by comparison takes less time and memory
+GENERATED_FROM = 4096  # entries, below which NumPy is done before a generated routine has started
 _OVERRUN = 16  # entries that are stored at once
 
 
 def take(values: np.ndarray, positions: np.ndarray) -> np.ndarray:
     """`values[positions]`, for positions that are known to be in range."""
+    if len(positions) < GENERATED_FROM:
+        return values.take(positions)
     taken = np.empty(len(positions), values.dtype)
     _take(split_work(len(positions) * MOVE_SECONDS), as_bits(values), positions, as_bits(taken))
     return taken
+
+
+def picked(values: np.ndarray, flags: np.ndarray) -> np.ndarray:
+    """`values[flags]`, without NumPy's branch for each."""
+    if len(values) < GENERATED_FROM:
+        return values[flags]
+    kept = np.empty(np.count_nonzero(flags) + 1, values.dtype)
+    _pick(WHOLE, as_bits(values), flags.view(np.uint8), as_bits(kept))
+    return kept[:-1]
 
 
 def repeat(values: np.ndarray, pointers: np.ndarray, size: int) -> np.ndarray:
@@ -73,6 +85,14 @@ def histogram(column: np.ndarray, extent: int) -> np.ndarray:
 def _take(code: Code, chunk: Chunk, values: Array, positions: Array, taken: Array) -> None:
     with code.loop(*chunk.evenly(positions.length)) as entry:
         taken[entry] = values[positions.index(entry)]
+
+
+@generated
+def _pick(code: Code, _: Chunk, values: Array, flags: Array, kept: Array) -> None:
+    written = code.variable(0)
+    with code.loop(0, values.length) as entry:
+        kept[written.get()] = values[entry]
+        written.add(flags.index(entry))
 
 
 @generated

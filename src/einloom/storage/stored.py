@@ -7,16 +7,16 @@ import numpy as np
 
 from einloom.machine.memory import require_memory
 from einloom.native import arithmetic
-from einloom.native.arrays import Array, lane_mask
+from einloom.native.arrays import Array, as_bits, lane_mask
 from einloom.native.builder import WORD, Code, Value
 from einloom.native.chunks import split_work
 from einloom.native.routine import FAILED, Chunk, generated
 from einloom.storage.arranged import Arranged
 from einloom.storage.blocks import Blocks, spread
-from einloom.storage.keys import linear_keys, run_starts, stable_order
+from einloom.storage.keys import linear_keys, run_starts, stable_order, unravelled
 from einloom.storage.levels import Compressed, Dense
 from einloom.storage.pattern import Pattern
-from einloom.storage.sorting import take
+from einloom.storage.sorting import MOVE_SECONDS, picked, take
 
 CHECK_SECONDS = 0.3e-9  # for an entry of a CSR matrix, on an AMD Zen 5
 
@@ -74,25 +74,81 @@ class Stored:
         size = np.prod(self.shape, dtype=object) * self.dtype.itemsize
         require_memory(size, f"a dense array of shape {self.shape}", "keep the tensor sparse")
         own, dense = self.checked(), np.zeros(self.shape, self.dtype)
-        dense[tuple(own.pattern.columns())] = own.values
+        if own.nnz:
+            upper, fibres = own.pattern.prefix(dense.ndim - 1), own.pattern.sizes[-2]
+            leaves = own.pattern.levels[-1].compressed(fibres)
+            rows = linear_keys(upper.columns(), upper.shape, fibres)[0]
+            _put(split_work(own.nnz * MOVE_SECONDS), rows, self.shape[-1], leaves, as_bits(own.values), as_bits(dense))
         return dense
 
 
-class Turned(Stored):
-    """`base` with its modes in `order`. It is sorted only if that is asked for, as that would expand its dense tail."""
+@generated
+def _put(code: Code, chunk: Chunk, rows: Array, width: Value, leaves: Any, values: Array, dense: Array) -> None:
+    with code.loop(*chunk.by_work(rows.length, leaves.pointers.index)) as fibre:
+        row = dense.from_(rows[fibre] * width)
+        with code.loop(leaves.pointers.index(fibre), leaves.pointers.index(fibre + 1)) as entry:
+            row[leaves.coordinates.index(entry)] = values[entry]
+
+
+class Deferred(Stored):
+    """One whose entries are sorted only if they are asked for."""
+
+    __slots__ = ()
+
+    def _sorted(self) -> Stored:
+        raise NotImplementedError
+
+    def __getattr__(self, name: str) -> Any:
+        """Called for the slots of `Stored`, which are unset until then."""
+        if name not in Stored.__slots__:
+            raise AttributeError(name)
+        ordered = self._sorted()
+        Stored.__init__(self, ordered.pattern, ordered.values)
+        return getattr(self, name)
+
+
+class Listed(Deferred):
+    """A view of a caller's coordinates and values, for one call. They may be in any order, repeated or out of range."""
+
+    __slots__ = ("_orders", "_shape", "coordinates", "given", "name")
+
+    def __init__(self, coordinates: list[np.ndarray], given: np.ndarray, shape: tuple[int, ...], name: str) -> None:
+        self.coordinates, self.given, self._shape, self.name = coordinates, given, shape, name
+        self._orders: dict[tuple[int, ...], Stored] = {}
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.given.dtype
+
+    def checked(self) -> Stored:
+        return Stored(self.pattern, self.values)
+
+    def transposed(self, order: tuple[int, ...]) -> Stored:
+        if order not in self._orders:
+            self._orders[order] = self.checked() if list(order) == sorted(order) else self._sorted(order)
+        return self._orders[order]
+
+    def _sorted(self, order: Sequence[int] = ()) -> Stored:
+        for mode, (column, extent) in enumerate(zip(self.coordinates, self._shape)):
+            check_coordinates(column, extent, f"{self.name}, mode {mode}")
+        order = order or range(len(self._shape))
+        return from_coordinates([self.coordinates[m] for m in order], self.given, tuple(self._shape[m] for m in order))
+
+
+class Turned(Deferred):
+    """`base` with its modes in `order`. Sorting it would expand its dense tail."""
 
     __slots__ = ("base", "order")
 
     def __init__(self, base: Stored, order: tuple[int, ...]) -> None:
         self.base, self.order = base, order
 
-    def __getattr__(self, name: str) -> Any:
-        """Called for the slots of `Stored`, which are unset until then."""
-        if name not in Stored.__slots__:
-            raise AttributeError(name)
-        ordered = self.base.transposed(self.order)
-        super().__init__(ordered.pattern, ordered.values)
-        return getattr(self, name)
+    def _sorted(self) -> Stored:
+        return self.base.transposed(self.order)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -175,7 +231,7 @@ class Sorting(NamedTuple):
 
     pattern: Pattern
     order: np.ndarray | None = None  # unless they were in order and distinct
-    starts: np.ndarray | None = None  # of the runs of duplicates in that order, if there are any
+    first: np.ndarray | None = None  # in that order, which entries differ from the one before, unless all do
 
     @classmethod
     def of(cls, columns: Sequence[np.ndarray], shape: tuple[int, ...], count: int) -> "Sorting":
@@ -185,19 +241,23 @@ class Sorting(NamedTuple):
             del keys
             return cls(Pattern.from_sorted(columns, shape, count))
         order = stable_order(keys, bound)
-        first = run_starts(keys[order])
+        first = run_starts(take(keys, order))
         del keys
-        starts = None if first.all() else np.flatnonzero(first)
-        kept = order if starts is None else order[starts]
-        return cls(Pattern.from_sorted((column[kept] for column in columns), shape, len(kept)), order, starts)
+        kept = order if first.all() else picked(order, first)
+        pattern = Pattern.from_sorted((take(column, kept) for column in columns), shape, len(kept))
+        return cls(pattern, order, None if kept is order else first)
 
     def stored(self, values: np.ndarray, combine: np.ufunc, owned: bool) -> Stored:
         if self.order is None:
             return Stored(self.pattern, values if owned else values.copy())
-        values = values[self.order]
-        if self.starts is not None:
-            values = combine.reduceat(values, self.starts, dtype=values.dtype)
-        return Stored(self.pattern, values)
+        values, first = take(values, self.order), self.first
+        if first is None:
+            return Stored(self.pattern, values)
+        repeated = ~first  # and then with the first entry of each run too, since `reduceat` is slow on runs of one
+        repeated[:-1] |= repeated[1:]
+        runs, combined = np.flatnonzero(first[repeated]), picked(values, first)
+        combined[picked(repeated, first)] = combine.reduceat(values[repeated], runs, dtype=values.dtype)
+        return Stored(self.pattern, combined)
 
 
 def from_coordinates(
@@ -215,10 +275,12 @@ def no_entries(shape: tuple[int, ...], dtype: np.dtype) -> Stored:
     return Stored(Pattern.from_sorted([np.zeros(0, int)] * len(shape), shape, 0), np.zeros(0, dtype))
 
 
-def from_dense(array: np.ndarray) -> Stored:
-    """The entries of `array` that are not zero."""
-    columns = np.nonzero(array)
-    return Stored(Pattern.from_sorted(columns, array.shape, len(columns[0])), array[columns])
+def from_dense(array: np.ndarray, stored: np.ndarray | None = None) -> Stored:
+    """The entries of `array` that are to be `stored`, or else those that are not zero."""
+    places = np.flatnonzero(array != 0 if stored is None else stored)
+    return Stored(
+        Pattern.from_sorted(unravelled(places, array.shape), array.shape, len(places)), np.take(array, places)
+    )
 
 
 def from_blocks(blocks: Blocks, values: np.ndarray) -> Stored:

@@ -9,12 +9,13 @@ import numpy as np
 from einloom.backends.cpu.dense.steps import StridedRunner
 from einloom.backends.cpu.inverse import inverter
 from einloom.backends.cpu.lapack import THREADED_FROM, blas_threads
+from einloom.backends.cpu.largest import ranker
 from einloom.backends.cpu.merge import merge
-from einloom.backends.cpu.runner import DenseRunner, KernelRunner
+from einloom.backends.cpu.runner import DenseRunner, KernelRunner, ListRunner
 from einloom.backends.cpu.solves import batch_solver
 from einloom.backends.cpu.spgemm.tensors import sparse_product
 from einloom.backends.cpu.walks import WalkRunner
-from einloom.graph.linalg import Inverse
+from einloom.graph.linalg import Inverse, TopK
 from einloom.graph.nodes import Contract, Indices, Map, Node, Opaque, Tensor
 from einloom.machine.memory import require_memory
 from einloom.schedule.patterns import Merge
@@ -29,14 +30,15 @@ _WAY_OUT = "work on slices, or distribute it over more machines"
 
 def bind(step: Step) -> Callable:
     node, operation = step.node, step.node.operation
-    if step.kernel is not None:
-        return (WalkRunner if step.kernel.tour else KernelRunner if step.kernel.order else DenseRunner)(
-            node, step.kernel
-        )
+    if (kernel := step.kernel) is not None:
+        walking = WalkRunner if kernel.tour else ListRunner if kernel.formula.space.listed else KernelRunner
+        return (walking if kernel.order else DenseRunner)(node, kernel)
     if is_tiny_system(node):
         return batch_solver(node)
     if isinstance(operation, Inverse) and (invert := inverter(node)):
         return invert
+    if isinstance(operation, TopK) and (ranked := ranker(node, operation)):
+        return ranked
     if isinstance(operation, Contract):
         return sparse_product(node)
     if isinstance(operation, Strided):

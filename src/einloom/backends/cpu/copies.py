@@ -6,7 +6,7 @@ import numpy as np
 
 from einloom.backends.cpu.packing import COPY_RATE
 from einloom.native import arithmetic
-from einloom.native.arrays import Active, Array
+from einloom.native.arrays import Array, vectors_of
 from einloom.native.builder import Code, Value
 from einloom.native.chunks import split_work
 from einloom.native.compiler import host_target
@@ -43,17 +43,10 @@ def _combine(
 ) -> None:
     lanes = host_target().unit.width // output.dtype.itemsize
     with code.loop(*chunk.evenly((size + width - 1) // width)) as row:
-
-        def put(column: Value, active: Active) -> None:
+        for column, active in vectors_of(width.least(size - row * width), lanes):
             total = Array.on_stack(code, lanes, output.dtype)
             total.store(0, first.load(row * pitch + column, lanes, active), lanes, lanes)
             with code.loop(0, others) as copy:
                 term = further.load(copy * stride + row * pitch + column, lanes, active)
                 total.store(0, arithmetic.apply(reduce, total.load(0, lanes, lanes), term), lanes, lanes)
             output.store(row * width + column, total.load(0, lanes, lanes), lanes, active)
-
-        length = width.least(size - row * width)
-        with code.loop(0, whole := length - length % lanes, lanes) as column:
-            put(column, lanes)
-        with code.if_(whole < length):
-            put(whole, length - whole)

@@ -96,7 +96,8 @@ class Frame:
         if nest.levels:
             with code.if_((chunk < copies) & (cleared > 0)):
                 arrays[nest.operands].clear(cleared)
-        extents = [self.extents[Index(COORDINATE, level)] for level in range(nest.levels)]
+        bound = sorted(index for index in self.extents if index.kind == COORDINATE)
+        extents = [[self.extents[index] for index in bound if index.number == level] for level in range(nest.levels)]
         self.levels = read_levels(code, arguments, formats, extents, self.entries, checks)
         self.sizes: list[Value] = []  # of the levels
         for level in self.levels[:-1]:

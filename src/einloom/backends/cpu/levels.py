@@ -34,12 +34,12 @@ class DenseLevel:
 
 
 class CompressedLevel:
-    """A Compressed or a Joint level."""
+    """A Compressed or a Joint level, or a caller's list of coordinates. It has an extent for each of its modes."""
 
     def __init__(
-        self, code: Code, arguments: Arguments, format_: str, extent: Value, entries: Value, checks: Checks
+        self, code: Code, arguments: Arguments, format_: str, extents: Sequence[Value], entries: Value, checks: Checks
     ) -> None:
-        self.code, self.extent, self.entries, self.checks = code, extent, entries, checks
+        self.code, self.extents, self.entries, self.checks = code, extents, entries, checks
         self.pointers, sign = arguments.array(np.dtype(f"i{format_[1]}")), "u" if format_[0] == "j" else "i"
         self.coordinates, *self.others = (arguments.array(np.dtype(f"{sign}{size}")) for size in format_[2:])
         self._previous: Variable | None = None
@@ -55,18 +55,15 @@ class CompressedLevel:
             self._previous = self.code.variable(-1)
         return start, stop
 
-    def coordinate(self, position: Value) -> Value:
-        """Positions must be asked for in order."""
-        coordinate = self.coordinates.index(position)
-        if self.checks:
-            self.code.return_if(~_above(self.extent, coordinate), FAILED)
-        if self._previous is not None:
-            self.code.return_if(coordinate <= self._previous.get(), FAILED)
-            self._previous.set(coordinate)
-        return coordinate
-
     def coordinates_at(self, position: Value) -> list[Value]:
-        return [self.coordinate(position), *(other.index(position) for other in self.others)]
+        """Positions must be asked for in order."""
+        coordinates = [array.index(position) for array in (self.coordinates, *self.others)]
+        for coordinate, extent in zip(coordinates, self.extents) if self.checks else ():
+            self.code.return_if(~_above(extent, coordinate), FAILED)
+        if self._previous is not None:
+            self.code.return_if(coordinates[0] <= self._previous.get(), FAILED)
+            self._previous.set(coordinates[0])
+        return coordinates
 
 
 Level = DenseLevel | CompressedLevel
@@ -78,14 +75,19 @@ def _above(a: Value, b: Value) -> Value:
 
 
 def read_levels(
-    code: Code, arguments: Arguments, formats: Sequence[str], extents: Sequence[Value], entries: Value, checks: Checks
+    code: Code,
+    arguments: Arguments,
+    formats: Sequence[str],
+    extents: Sequence[Sequence[Value]],
+    entries: Value,
+    checks: Checks,
 ) -> list[Level]:
     """From the arrays of a pattern, as `Pattern.arrays` lists them."""
     levels = [
-        DenseLevel(extent) if format_ == "d" else CompressedLevel(code, arguments, format_, extent, entries, checks)
-        for format_, extent in zip(formats, extents)
+        DenseLevel(own[0]) if format_ == "d" else CompressedLevel(code, arguments, format_, own, entries, checks)
+        for format_, own in zip(formats, extents)
     ]
     if checks and formats[0] == "d":  # a whole CSR matrix, not the pieces of one row
-        first, last = levels[1].first_child(code.constant(0)), levels[1].first_child(extents[0])
+        first, last = levels[1].first_child(code.constant(0)), levels[1].first_child(extents[0][0])
         code.return_if(first.differs(0) | last.differs(entries), FAILED)
     return levels

@@ -18,6 +18,7 @@ from einloom.storage.pattern import Pattern
 from einloom.storage.stored import Stored
 
 STEP_SECONDS = 2e-9  # comparing two columns, on an AMD Zen 5
+SPARE = 0.9  # of its room, below which a result's pattern is copied so as not to keep the rest alive
 RUN_ENTRIES = 4096  # of a vector, that are merged as one row
 
 
@@ -44,12 +45,16 @@ def merge(keep: str, first: Stored, second: Stored) -> tuple[Stored, Stored]:
         Rows(own, level.coordinates, as_bits(tensor.values)) for own, level, tensor in zip(pointers, leaves, tensors)
     )
     split, counts = split_work(entries * STEP_SECONDS), np.zeros(len(pointers[0]), np.int64)
-    _merge(split, sides, counts, (), keep=keep)
-    nnz = int(np.cumsum(counts, out=counts)[-1])
-    types = index_type(max(nnz, shape[-1])), first.dtype, second.dtype
-    require_memory(nnz * sum(t.itemsize for t in types), f"a sum with {nnz:,} entries", "add slice by slice")
-    columns, x, y = (allocate((nnz,), dtype) for dtype in types)
+    room = {"union": entries, "first": first.nnz, "intersection": min(first.nnz, second.nnz)}[keep]
+    if split.threads > 1:  # each must know where its rows start; one alone finds that out as it goes
+        _merge(split, sides, counts, (), keep=keep)
+        room = int(np.cumsum(counts, out=counts)[-1])
+    types = index_type(max(room, shape[-1])), first.dtype, second.dtype
+    require_memory(room * sum(t.itemsize for t in types), f"a sum of up to {room:,} entries", "add slice by slice")
+    columns, x, y = (allocate((room,), dtype) for dtype in types)
     _merge(split, sides, starts := counts.astype(types[0]), (columns, as_bits(x), as_bits(y)), keep=keep)
+    nnz = int(starts[-1])
+    columns, x, y = columns[:nnz].copy() if nnz < SPARE * room else columns[:nnz], x[:nnz], y[:nnz]
     pattern = first.pattern if keep == "first" else _with_leaves(shape, upper, Compressed(starts, columns))
     return Stored(pattern, x), Stored(pattern, y)
 
@@ -84,5 +89,4 @@ def _merge(
     with code.loop(*chunk.by_work(pointers.length - 1, work_before)) as row:
         written = code.variable(pointers.index(row) if outputs else 0)
         merge_sorted(code, keep, [side.columns for side in sides], [side.row(row) for side in sides], put)
-        if not outputs:
-            pointers[row + 1] = written.get()
+        pointers[row + 1] = written.get()

@@ -1,17 +1,20 @@
 """A sparse tensor of any order as the rows of a matrix, which is all that SpGEMM and the merge know of."""
 
+import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
 from einloom.native.arrays import Array, Data
 from einloom.native.builder import WORD, Code, Value
-from einloom.storage.keys import linear_keys, relabel
+from einloom.storage.keys import linear_keys, relabel, unravelled
 from einloom.storage.levels import index_type
-from einloom.storage.pattern import DENSE_ROOT_RATIO
+from einloom.storage.sorting import histogram, take
 
 ALWAYS_DIRECT = 1 << 16  # an extent up to this is used as it is, however few entries there are
+DIRECT_RATIO = 10  # and up to this many coordinates for each entry: passing over one takes a tenth of relabelling it
 
 
 class Rows(NamedTuple, Generic[Data]):
@@ -29,29 +32,31 @@ class Numbering(NamedTuple):
 
     labels: np.ndarray
     size: int
-    tuples: list[np.ndarray] | None  # each number's coordinates; None if it is its own single coordinate
-
-    def coordinates(self, labels: np.ndarray) -> list[np.ndarray]:
-        return [labels] if self.tuples is None else [column[labels] for column in self.tuples]
+    coordinates: Callable[[np.ndarray], list[np.ndarray]]  # of some numbers
 
 
 def is_direct(extents: Sequence[int], entries: int) -> bool:
-    """Whether these modes are a single one so short that an array over all of it costs little."""
-    return len(extents) == 1 and extents[0] <= max(ALWAYS_DIRECT, DENSE_ROOT_RATIO * entries)
+    """Whether these modes are so short that an array over all their tuples costs little."""
+    return math.prod(extents) <= max(ALWAYS_DIRECT, DIRECT_RATIO * entries)
 
 
 def numbered(columns: Sequence[np.ndarray], extents: Sequence[int], entries: int) -> Numbering:
     if is_direct(extents, entries):
-        return Numbering(columns[0], extents[0], None)
+        keys, size = (columns[0], extents[0]) if len(columns) == 1 else linear_keys(columns, extents, entries)
+        return Numbering(keys, size, partial(unravelled, extents=extents))
     labels, size = relabel(*linear_keys(columns, extents, entries))
     example = np.empty(size, np.int64)
     example[labels] = np.arange(entries)
-    return Numbering(labels.astype(index_type(size)), size, [column[example] for column in columns])
+    return Numbering(
+        labels.astype(index_type(size)), size, lambda own: [take(take(column, example), own) for column in columns]
+    )
 
 
 def pointers_of(labels: np.ndarray, rows: int) -> np.ndarray:
     """Row pointers for entries whose row `labels` are in order."""
-    return np.concatenate([[0], np.cumsum(np.bincount(labels, minlength=rows))])
+    pointers = np.zeros(rows + 1, index_type(len(labels)))
+    np.cumsum(histogram(labels, rows), out=pointers[1:])
+    return pointers
 
 
 def merge_sorted(

@@ -103,6 +103,26 @@ class KernelRunner:
         return Turned(result, self._turn_back) if self._tail else result.transposed(self._turn_back)
 
 
+class ListRunner(KernelRunner):
+    """For a kernel that walks a caller's list of entries, and checks each as it goes."""
+
+    def __call__(self, *tensors: Any, check_first: bool = False) -> Tensor:
+        source, count = tensors[-1], self.kernel.nest.operands
+        arrays, entries = [source.given if own is source else own for own in tensors[:count]], len(source.given)
+        formats = ("c8" + "".join(str(column.itemsize) for column in source.coordinates),)
+        key = get_num_threads(), formats, entries, *[(array.dtype, array.strides) for array in arrays]
+        run: Any = self._launches.get(key)
+        if run is None:
+            run = self._launches.add(
+                key, launch(self.kernel, arrays, Walked(formats, Checks.BOUNDS, entries), self._shape)
+            )
+        output = run([*arrays, np.array([0, entries], np.int64), *source.coordinates])
+        if output is None:
+            source.checked()  # which names the entry
+            raise ValueError(f"{source.name} was changed during the call")
+        return self.result(output, None)
+
+
 class DenseRunner(KernelRunner):
     """For a kernel that walks nothing. A program of small tensors spends most of its time on the way to these."""
 

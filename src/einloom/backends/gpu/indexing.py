@@ -7,12 +7,12 @@ import torch
 
 from einloom.backends.gpu.arrays import gathered, repeated, signed
 from einloom.backends.gpu.stored import DeviceStored, from_coordinates
-from einloom.storage.indexing import on_diagonal, reshaped, selected
+from einloom.storage.indexing import on_diagonal, reshaped
 
 
 def select(tensor: Any, key: Sequence[int | range], shape: tuple[int, ...]) -> Any:
     if isinstance(tensor, DeviceStored):
-        return _kept(tensor, *selected(_wide(tensor), key), shape)
+        return _kept(tensor, *_selected(_wide(tensor), key), shape)
     view, falling = rising(tensor, key)
     return signed(view).flip(falling).view(view.dtype) if falling else view
 
@@ -53,6 +53,18 @@ def take(tensor: Any, wanted: torch.Tensor, mode: int, shape: tuple[int, ...]) -
         reshaped([places], (wanted.numel(),), wanted.shape) if len(places) else [places] * wanted.ndim
     )
     return _listed(columns, gathered(tensor.values, entries), shape)
+
+
+def _selected(columns: Sequence[torch.Tensor], key: Sequence[int | range]) -> tuple[torch.Tensor, list[torch.Tensor]]:
+    """Which entries are within `key`, and their coordinates in the modes that stay."""
+    keep, moved = columns[0] >= 0, []
+    for column, part in zip(columns, key):
+        if isinstance(part, range):
+            moved.append((column - part.start) // part.step)
+            keep &= (moved[-1] * part.step + part.start == column) & (moved[-1] >= 0) & (moved[-1] < len(part))
+        else:
+            keep &= column == part
+    return keep, moved
 
 
 def _wide(tensor: DeviceStored) -> list[torch.Tensor]:

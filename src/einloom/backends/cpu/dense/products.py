@@ -7,7 +7,7 @@ import numpy as np
 
 from einloom.backends.cpu.copies import combiner
 from einloom.backends.cpu.dense.packed import packed_body
-from einloom.backends.cpu.dense.streamed import along_columns, along_terms
+from einloom.backends.cpu.dense.streamed import LONG_BYTES, along_columns, along_terms
 from einloom.backends.cpu.dense.strided import TABLE_LANES, digit_words
 from einloom.backends.cpu.dense.tiles import tile_function
 from einloom.backends.cpu.dense.walk import TABLE_SIDES, walker
@@ -80,7 +80,8 @@ def _job(
     fetches = min(math.ceil(0.9 * lines.volumes[largest] / turns), MOST_FETCHES) * streams
 
     shapes, which = np.unique(rows << 32 | vectors, return_inverse=True)
-    functions = [_functions(sides.method, dtype, fetches, *divmod(shape, 1 << 32)) for shape in shapes.tolist()]
+    long = bool((terms if sides.method in DOTS else columns)[largest] * dtype.itemsize > LONG_BYTES)
+    functions = [_functions(sides.method, dtype, fetches, long, *divmod(shape, 1 << 32)) for shape in shapes.tolist()]
     widths = (words := np.array(functions)[which])[:, 2]
     listed = [digit for group in groups for digit in group]
     digits = np.hstack([digit_words(boxes, listed), digit_words(lines, range(lines.extents.shape[1]))])
@@ -114,11 +115,11 @@ def _lines(boxes: Boxes, digits: list[int], line: int) -> Boxes:
     return own
 
 
-def _functions(method: Method, dtype: np.dtype, fetches: int, rows: int, vectors: int) -> list[int]:
+def _functions(method: Method, dtype: np.dtype, fetches: int, long: bool, rows: int, vectors: int) -> list[int]:
     """The words of a box's head, from its body on."""
     if method is Method.ALONG_COLUMNS or method in DOTS:
         is_direct = method is Method.BOTH_ALONG_TERMS
-        body = along_terms(dtype, rows, is_direct) if method in DOTS else along_columns(dtype, rows)
+        body = along_terms(dtype, rows, is_direct, long) if method in DOTS else along_columns(dtype, rows, long)
         return [body.address, rows, 1, 0, 0, 0, 0]
     height, width = Registers.of(host_target().unit, dtype).tile(rows, vectors)
     heights, widths, direct = (
