@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import cycle
 from operator import add, matmul, mul
 from typing import Any, NamedTuple
 
@@ -203,7 +204,7 @@ def dense(x: Inputs) -> Iterator[Corner]:
     for dtype, order in (("f8", "C"), ("f8", "F"), ("f4", "C"), ("c16", "C"), ("i8", "C"), ("f2", "C")):
         a, b, name = x.square(order, dtype), x.square(order, dtype), f"{np.dtype(dtype).name} {order}"
         if dtype == "f2":
-            a, b = a / 64, b / 64
+            a, b = (a - 2.5) / 8, (b - 2.5) / 8  # so that no sum overflows
         v, thin = a[0].copy(), np.array(b[:, :11], order=order)
         yield _einsum(f"{name} matrix @ vector", "ij,j->i", matmul, a, v)
         yield _einsum(f"{name} vector @ matrix", "i,ij->j", matmul, v, a)
@@ -212,7 +213,7 @@ def dense(x: Inputs) -> Iterator[Corner]:
         yield _einsum(f"{name} product", "ij,ij->ij", mul, a, b)
         yield _einsum(f"{name} rows' dots", "ij,ij->i", lambda a, b: np.einsum("ij,ij->i", a, b), a, b)
         yield _einsum(f"{name} outer", "i,j->ij", np.outer, v, v)
-        yield _einsum(f"{name} columns' sums", "ij->j", lambda a: a.sum(axis=0), a)
+        yield _einsum(f"{name} columns' sums", "ij->j", lambda a: a.sum(0, "f4" if a.dtype == "f2" else None), a)
         yield _einsum(f"{name} sum", "ij->", lambda a: np.einsum("ij->", a), a)
         yield _einsum(f"{name} trace of product", "ij,ji->", lambda a, b: np.einsum("ij,ji->", a, b), a, b)
     long, points = x.dense(4 * x.entries), x.dense(x.entries, 3)
@@ -259,6 +260,24 @@ def programs(x: Inputs) -> Iterator[Corner]:
     yield case("2 * A + B", lambda a, b: 2 * a + b, a, x.matrix())
 
 
+def changing(x: Inputs) -> Iterator[Corner]:
+    """Each call has one row fewer than the last, as batches of different sizes would."""
+
+    def case(name: str, subscripts: str, peer: Callable, first: Callable[[int], Any], second: np.ndarray) -> Corner:
+        ours, theirs = (map(first, cycle(range(x.m, x.m // 2, -1))) for _ in range(2))
+        library = "scipy" if sp.issparse(first(1)) else "numpy"
+        return Corner(
+            name, lambda: el.einsum(subscripts, next(ours), second), {library: lambda: peer(next(theirs), second)}
+        )
+
+    def top(rows: int) -> sp.csr_array:
+        return sp.csr_array((a.data[: a.indptr[rows]], a.indices[: a.indptr[rows]], a.indptr[: rows + 1]), (rows, x.n))
+
+    a, tall = x.matrix(), x.dense(x.m, 50)
+    yield case("new shape, csr @ 13 columns", "ij,jk->ik", matmul, top, x.dense(x.n, 13))
+    yield case("new shape, matrix @ thin", "ij,jk->ik", matmul, lambda rows: tall[:rows], x.dense(50, 13))
+
+
 def pytorch(x: Inputs) -> Iterator[Corner]:
     import torch
 
@@ -279,4 +298,4 @@ def pytorch(x: Inputs) -> Iterator[Corner]:
         )
 
 
-GROUPS = (products, operators, tensors, dense, programs, pytorch)
+GROUPS = (products, operators, tensors, dense, programs, changing, pytorch)

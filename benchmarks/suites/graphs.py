@@ -4,13 +4,14 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import pairwise, product
 from math import inf
 from pathlib import Path
 from statistics import mean
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,10 @@ from benchmarks.cases import GRAPHS, Selection
 from benchmarks.processes import in_fresh_process
 from benchmarks.results import SUBJECT, Comparison, Reading, Row
 from benchmarks.suites.memory import reset_peak, status_bytes
+from einloom.api import distributed
+from einloom.distributed.redistribute import mover
+from einloom.graph.spec import Spec
+from einloom.runtime import executor
 
 RANKS = 8
 NETWORKS = {"10 GB/s": 10e9, "1 GB/s": 1e9}  # for each rank: the default within a node, and a share of a network
@@ -121,7 +126,6 @@ def sent_bytes(selection: Selection) -> Iterator[Reading]:
             said = subprocess.check_output(arguments, env=os.environ | {"EINLOOM_MACHINE": str(machine)})
         for (label, _, _, graph, *shape), sent in zip(cases, map(int, said.split()), strict=True):
             widths = graph.widths(*shape)
-            sent -= 2 * (RANKS - 1) * 4 * sum((a + 1) * b for a, b in pairwise(widths))  # the gradients' all-reduce
             fixed = fixed_schemes(graph.edge_index.numpy(), len(graph.labels), widths)
             best, kind = min(fixed, key=fixed.__getitem__), f"at {network}, over"
             yield Reading(
@@ -131,14 +135,27 @@ def sent_bytes(selection: Selection) -> Iterator[Reading]:
 
 
 def _count_on_ranks(name: str, shapes: str) -> None:
+    """The moves of tensors that have a row for each node, which leaves out weights and their gradients."""
     from benchmarks import training
 
-    graph = training.loaded(name)
+    graph, sent = training.loaded(name), []
+
+    def counting(whole: Spec, *arguments: Any) -> Callable:
+        move = mover(whole, *arguments)
+
+        def counted(*tensors: Any) -> Any:
+            before, moved = el.bytes_sent(), move(*tensors)
+            sent.append((el.bytes_sent() - before) * (len(graph.labels) in whole.shape))
+            return moved
+
+        return counted
+
+    executor.mover = distributed.mover = counting
     graph = graph._replace(features=el.distribute(graph.features))
     for shape in json.loads(shapes):
         (own := training.own_epochs(graph, *shape)).call()
-        before = el.bytes_sent()
+        sent.clear()
         own.call()
-        total = el.from_local(np.array([el.bytes_sent() - before])).sum().item()
+        total = el.from_local(np.array([sum(sent)])).sum().item()
         if el.process_rank() == 0:
             print(total)

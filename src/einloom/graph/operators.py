@@ -133,8 +133,7 @@ def _unpacked(arguments: Sequence) -> tuple:
     return tuple(arguments[0] if len(arguments) == 1 and isinstance(arguments[0], Iterable) else arguments)
 
 
-def _einsum(apply: Callable, *arguments: Any, dtype: Any = None, optimize: Any = None) -> Any:
-    subscripts, operands = (arguments[0], arguments[1:]) if isinstance(arguments[0], str) else split_interleaved(arguments)
+def _einsum(apply: Callable, subscripts: str, *operands: Any, dtype: Any = None, optimize: Any = None) -> Any:
     return apply("einsum", subscripts, dtype, None, None, None, *map(as_operand, operands))
 
 

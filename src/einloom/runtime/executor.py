@@ -13,6 +13,7 @@ from einloom.backends.cpu.dense.steps import StridedRunner
 from einloom.backends.cpu.runner import KernelRunner
 from einloom.distributed.redistribute import mover
 from einloom.distributed.transport import Transport
+from einloom.graph.indexing import Select
 from einloom.graph.nodes import Constant, Input, Opaque, Tensor, constant_value
 from einloom.mapping.localize import Move
 from einloom.mapping.streaming import Accumulate
@@ -51,6 +52,7 @@ class Executor:
                 self._steps.append((number, self._bound(step), step.inputs, step.releases))
             # A running total is a view of its first term, but that is a result of this call and nothing else reads it.
             is_view = isinstance(operation, Opaque) and operation.view and not isinstance(operation, Accumulate)
+            is_view &= not (isinstance(operation, Select) and step.node.sparse)
             if step.inputs and not is_view:
                 fresh.add(number)
         self._calls = [(number, run, picker(reads), releases) for number, run, reads, releases in self._steps]

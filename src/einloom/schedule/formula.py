@@ -145,7 +145,7 @@ def _loops(root: Node, space: IndexSpace) -> tuple[Index, ...]:
     summed = space.by_rank(index for index in space.of(root)[root.ndim :] if index is not None)
     size = space.volume(dense)
     if summed and (not dense or space.by_rank([*dense, *summed])[-1] in dense):
-        longest = max(summed[:-1] or summed, key=space.extents.__getitem__)
+        longest = max(summed if dense else summed[:-1] or summed, key=space.extents.__getitem__)
         streams = space.largest_read == space.volume(space.extents) > STREAMED_FROM and space.extents[longest] > STREAMS
         if streams or size <= min(SMALL_OUTPUT, space.extents[longest]):
             return (longest, *dense)

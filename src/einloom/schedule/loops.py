@@ -15,6 +15,7 @@ from einloom.schedule.nest import Assign, Block, Buffer, Declare, Loop, Nest, Pr
 
 SPARE_REGISTERS = 6  # left for operands and masks while a tile of accumulators is live
 STREAM_VECTORS = 4  # in a tile of an index whose extent is not part of the code
+FIXED_FROM, FIXED_UP_TO = 1 << 15, 32  # points of a dense nest, and the extent in vectors that is then part of its code
 MAX_TEMPORARY = 1 << 20  # entries; a larger value is recomputed instead of hoisted
 
 
@@ -63,6 +64,10 @@ class _Placer:
         self.style, self.budget = style, style.vectors or accumulators(formula, unit)
         # A walk's dense extents are widths, which seldom change, and knowing them keeps whole rows in registers.
         self.fixed = {i: extent for i, extent in self.space.extents.items() if self.space.levels and not i.sparse}
+        if not self.space.levels and self.space.volume(self.space.extents) >= FIXED_FROM:
+            best = self.space.by_rank(self.space.extents)[-1]
+            if self.space.extents[best] <= FIXED_UP_TO and best not in formula.loops[:1]:
+                self.fixed[best] = self.space.extents[best]
         accesses = {part.buffer: part for part in formula.value.parts() if isinstance(part, Access)}
         accesses[formula.target.buffer] = formula.target
         self.buffers = [self._buffer(accesses[number], pitch) for number, pitch in enumerate(pitches)]
@@ -74,8 +79,11 @@ class _Placer:
         sparse = [index for index in formula.loops if index.sparse]
         dense = formula.loops[len(sparse) :]
         outer, inner = (dense, ()) if self.style.tiles_outside else ((), dense)
-        with self._loops(outer, formula.value), self._loops(sparse), self._loops(inner, formula.value):
-            self._assign(formula.target, self._value(formula.value), formula.reduce)
+        value = formula.value
+        if formula.reduce and not sparse and inner[1:] and self._is_one_tile(inner[-1]):
+            value, inner = Fold(formula.reduce, inner[0], value, value.dtype), inner[1:]  # a chunk's sum, in registers
+        with self._loops(outer, value), self._loops(sparse), self._loops(inner, value):
+            self._assign(formula.target, self._value(value), formula.reduce)
         return Nest(
             body=tuple(self.scopes[0].statements),
             buffers=tuple(self.buffers),

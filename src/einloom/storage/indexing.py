@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 
 from einloom.machine.memory import require_memory
-from einloom.native.arrays import Array
+from einloom.native.arrays import Array, as_bits
 from einloom.native.builder import WORD, Code, Value
 from einloom.native.chunks import WHOLE
 from einloom.native.routine import Chunk, generated
-from einloom.storage import sorting
 from einloom.storage.keys import unravelled
 from einloom.storage.levels import Compressed, Dense, Level, index_type, root_level
 from einloom.storage.pattern import Pattern
 from einloom.storage.stored import Stored, from_coordinates, no_entries
 
-_LANES = 16  # entries of a fibre that are copied at once
+_LANES = 8  # entries of a fibre that are copied at once
 
 Column = Any  # the 64-bit coordinates of all entries in one mode: an array of NumPy, or of PyTorch on a device
 
@@ -68,53 +67,86 @@ def take(tensor: Stored, wanted: np.ndarray, mode: int, shape: tuple[int, ...]) 
 def _below(tensor: Stored, top: Level, positions: np.ndarray, parts: list[range]) -> tuple[Pattern, np.ndarray]:
     """What lies within `parts` under the root's nodes at `positions`, which become `top`. Fibres may be left empty."""
     levels, pattern = [top], tensor.pattern
-    for level, parents, part, extent in zip(pattern.levels[1:], pattern.sizes[1:], parts[1:], tensor.shape[1:]):
-        own, positions = _within(level.compressed(parents), positions, part, extent)
+    for mode in range(1, len(parts)):
+        level = pattern.levels[mode].compressed(pattern.sizes[mode])
+        values = as_bits(tensor.values) if mode == len(parts) - 1 else None
+        own, positions = _within(level, positions, parts[mode], tensor.shape[mode], values)
         levels.append(own)
-    return Pattern(tuple(map(len, parts)), tuple(levels)), sorting.take(tensor.values, positions)
+    found = positions.view(tensor.dtype) if parts[1:] else tensor.values[positions]
+    return Pattern(tuple(map(len, parts)), tuple(levels)), found
 
 
-def _within(level: Compressed, parents: np.ndarray, part: range, extent: int) -> tuple[Compressed, np.ndarray]:
-    """The children of `parents` whose coordinates are in `part`, numbered as there, and their old positions."""
-    room = int(sorting.take(level.pointers[1:], parents).sum() - sorting.take(level.pointers, parents).sum())
+def _within(
+    level: Compressed, parents: np.ndarray, part: range, extent: int, values: np.ndarray | None = None
+) -> tuple[Compressed, np.ndarray]:
+    """The children of `parents` whose coordinates are in `part`, numbered as there; and their `values` or positions."""
+    total = np.zeros(1, np.int64)
+    _count_children(WHOLE, level.pointers, parents, total)
+    room = int(total[0])
     require_memory(24 * room, f"taking up to {room:,} entries", "take fewer slices at once")
     index = index_type(max(room, len(level.coordinates), extent))
-    kept, positions = (
-        Compressed(np.zeros(len(parents) + 1, index), np.empty(room + _LANES, index)),
-        np.empty(room + _LANES, index),
-    )
+    kept = Compressed(np.zeros(len(parents) + 1, index), np.empty(room + _LANES, index))
+    carried = np.empty(room + _LANES, index if values is None else values.dtype)
     if part == range(extent):
-        _copy_fibres(WHOLE, level, parents, kept, positions)
+        _copy_fibres(WHOLE, level, values, parents, kept, carried)
     else:
         sign, step = (1 if part.step > 0 else -1), min(abs(part.step), extent)
-        _filter_fibres(WHOLE, level, parents, kept, positions, part.start, sign, step, len(part), strided=step > 1)
+        _filter_fibres(
+            WHOLE, level, values, parents, kept, carried, (part.start, sign, step, len(part)), strided=step > 1
+        )
     count = int(kept.pointers[-1])
-    coordinates = kept.coordinates[:count]
-    return Compressed(kept.pointers, coordinates if count == room else coordinates.copy()), positions[:count]
+    coordinates, carried = (own[:count] if count == room else own[:count].copy() for own in (kept.coordinates, carried))
+    return Compressed(kept.pointers, coordinates), carried
+
+
+def _fibres(pointers: Array, parents: Array) -> Iterator[tuple[Value, Value, Value]]:
+    """Inside a loop over `parents`: the number of one, and where its children start and stop."""
+    with pointers.code.loop(0, parents.length) as number:
+        yield number, pointers.index(parent := parents.index(number)), pointers.index(parent + 1)
 
 
 @generated
-def _copy_fibres(code: Code, _: Chunk, level: Any, parents: Array, kept: Any, positions: Array) -> None:
+def _count_children(code: Code, _: Chunk, pointers: Array, parents: Array, total: Array) -> None:
+    count = code.variable(0)
+    for _number, start, stop in _fibres(pointers, parents):
+        count.add(stop - start)
+    total[0] = count.get()
+
+
+@generated
+def _copy_fibres(
+    code: Code, _: Chunk, level: Any, values: Array | None, parents: Array, kept: Any, carried: Array
+) -> None:
     """A short fibre is one store, whose surplus the next overwrites."""
-    with code.loop(0, parents.length) as number:
-        start, stop = (level.pointers.index(parents.index(number) + n) for n in (0, 1))
-        shift = kept.pointers.index(number) - start
+    written = code.variable(0)
+    for number, start, stop in _fibres(level.pointers, parents):
         with code.loop(start, stop, _LANES) as at:
-            kept.coordinates.store(at + shift, level.coordinates.load(at, _LANES, stop - at), _LANES, _LANES)
-            positions.store(at + shift, code.vector(range(_LANES)) + at, _LANES, _LANES)
-        kept.pointers[number + 1] = stop + shift
+            place = written.get() + at - start
+            kept.coordinates.store(place, level.coordinates.load(at, _LANES, stop - at), _LANES, _LANES)
+            own = values.load(at, _LANES, stop - at) if values else code.vector(range(_LANES)) + at
+            carried.store(place, own, _LANES, _LANES)
+        written.add(stop - start)
+        kept.pointers[number + 1] = written.get()
 
 
 @generated
 def _filter_fibres(
-    code: Code, _: Chunk, level: Any, parents: Array, kept: Any, positions: Array, *part: Value, strided: bool
+    code: Code,
+    _: Chunk,
+    level: Any,
+    values: Array | None,
+    parents: Array,
+    kept: Any,
+    carried: Array,
+    part: tuple,
+    strided: bool,
 ) -> None:
-    (start, sign, step, length), written = part, code.variable(0)
-    with code.loop(0, parents.length) as number:
-        with code.loop(*(level.pointers.index(parents.index(number) + n) for n in (0, 1))) as at:
-            distance = (level.coordinates.index(at) - start) * sign
+    (first, sign, step, length), written = part, code.variable(0)
+    for number, start, stop in _fibres(level.pointers, parents):
+        with code.loop(start, stop) as at:
+            distance = (level.coordinates.index(at) - first) * sign
             new = distance // step if strided else distance
-            kept.coordinates[written.get()], positions[written.get()] = new, at
+            kept.coordinates[written.get()], carried[written.get()] = new, values[at] if values else at
             written.add(((distance >= 0) & (new < length) & (new * step).equals(distance)).to(WORD))
         kept.pointers[number + 1] = written.get()
 

@@ -6,9 +6,10 @@ from functools import cache
 
 import numpy as np
 
-from einloom.backends.cpu.dense.strided import transposed
+from einloom.backends.cpu.dense.strided import store_packed, transposed
 from einloom.backends.cpu.dense.tiles import Strip
 from einloom.backends.cpu.dense.walk import Body
+from einloom.native.arithmetic import each
 from einloom.native.arrays import Array
 from einloom.native.builder import Value
 from einloom.native.compiler import Function
@@ -88,7 +89,7 @@ def _copy(body: Body, pitch: Value) -> None:
         with _vectors(body, pitch) as (columns, span, target, step), code.if_(span > 0):
             column = columns[0]
             for number, row in enumerate(rows):
-                target.store((term + number) * step, row.load(column, lanes, span), lanes, lanes)
+                store_packed(target, (term + number) * step, row.load(column, lanes, span), lanes)
 
 
 def _turn(body: Body, pitch: Value) -> None:
@@ -101,8 +102,7 @@ def _turn(body: Body, pitch: Value) -> None:
         with code.if_(is_run), code.loop(0, body.terms, run) as start, code.loop(0, run, lanes) as at:
             offset = offsets[start] + at
             for number, vector in enumerate(transposed([line.load(offset, lanes, run - at) for line in lines])):
-                target.store((start + at + number) * step, vector, lanes, lanes)
+                store_packed(target, (start + at + number) * step, vector, lanes)
         with code.if_(~is_run), code.loop(0, body.terms) as term:
-            offset, own = offsets[term], target.from_(term * step)
-            for lane, line in enumerate(lines):
-                own[lane] = line[offset]
+            offset = offsets[term]
+            store_packed(target, term * step, each(code.pack, *(line[offset] for line in lines)), lanes)

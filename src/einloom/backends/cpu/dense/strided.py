@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from einloom.native.arithmetic import Number, each
+from einloom.native.arithmetic import Complex, Number, each
 from einloom.native.arrays import Array
 from einloom.native.builder import Value
 from einloom.schedule.boxes import Boxes
@@ -36,6 +36,17 @@ def fill_offsets(table: Array, digits: Array, count: Value, words: int, tensor: 
                 table.store(step * known + at, table.load(at, lanes, lanes) + step * stride, lanes, lanes)
         length.set(known * extent)
     return length.get()
+
+
+def store_packed(array: Array, offset: Value, vector: Number, lanes: int) -> None:
+    """A complex vector's real parts lie before its imaginary ones, so that no tile has to part them."""
+    for number, part in enumerate(vector if isinstance(vector, Complex) else [vector]):
+        array.as_real(offset).store(number * lanes, part, lanes, lanes)
+
+
+def load_packed(array: Array, offset: Value, lanes: int) -> Number:
+    parts = array.reals(offset, lanes, lanes)
+    return Complex(*parts) if parts[1:] else parts[0]
 
 
 def transposed(vectors: Sequence[Number]) -> list[Number]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from einloom.backends.cpu.dense.strided import load_packed
 from einloom.machine.host import AVX512
 from einloom.native.arithmetic import Complex, Number, each, literal, real_type
 from einloom.native.arrays import Array
@@ -66,7 +67,7 @@ def tile_function(dtype: np.dtype, height: int, width: int, fetches: int, direct
             for line in soon:
                 coming.prefetch(line)
             at = Array.at(strip.pitch, WORD)[term] if direct else term * (width * lanes)
-            vectors = [own.load(at, lanes, active) for own, active in lines]
+            vectors = [own.load(at, lanes, active) if direct else load_packed(own, at, lanes) for own, active in lines]
             for row, totals in zip(rows, sums):
                 weight = row[offset]
                 for total, own in zip(totals, vectors):
