@@ -25,7 +25,9 @@ def listed(array, rng):
 
 def permuted(array, rng):
     order = rng.permutation(array.ndim)
-    return at_end_of_page(array.transpose(order)).transpose(np.argsort(order))
+    margin = int(rng.random() < 0.4)  # for a view whose rows lie apart
+    whole = at_end_of_page(np.pad(array.transpose(order), (margin, 0), constant_values=1))
+    return whole[(slice(margin, None),) * array.ndim].transpose(np.argsort(order))
 
 
 @pytest.mark.parametrize("seed", seeds(40))
@@ -126,6 +128,19 @@ def test_long_rows_times_few_vectors(dtype, subscripts, rows):
 def test_scipys_other_formats(format):
     array = np.triu(np.tril(whole_numbers(np.random.default_rng(0), (12, 8), "f8"), 2), -3)
     assert_matches(el.einsum("ij,ik->jk", sp.csr_array(array).asformat(format), array), array.T @ array)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("dtype", ["f4", ">f8", "f2"])
+def test_slices_in_a_program(order, dtype):
+    def stencil(a, b):
+        inner = a[1:-1, 2:] + a[:0:-1, :-2][1:] * a[2:, 1:-1]
+        return inner, (b[::2, None, 3:, 1:] * b[1::2, None, :-3, :-1]).sum(axis=2), b[:, 1, 2:] - b[:, :-2, 0].max()
+
+    rng = np.random.default_rng(0)
+    a, b = (whole_numbers(rng, shape, dtype).copy(order) for shape in [(75, 83), (34, 40, 37)])
+    for result, expected in zip(el.program(stencil)(a, b), stencil(a, b)):
+        assert_matches(result, expected)
 
 
 def test_the_extremes_and_the_sum_of_a_whole_tensor():

@@ -37,7 +37,8 @@ class Signature(NamedTuple):
     blocks: Blocks | None = None  # the data is then their flat values
     device: str = "cpu"
     tracked: bool = False  # by autograd
-    order: tuple[int, ...] = ()  # of a dense operand's modes in memory, unless that is C order
+    order: tuple[int, ...] = ()  # of a dense operand's modes in memory, unless it is one block in C order
+    gaps: bool = False  # between its rows
     listed: bool = False  # the data is a `Listed`
 
     @property
@@ -48,7 +49,7 @@ class Signature(NamedTuple):
     @property
     def shared(self) -> "Signature":
         """What must be equal on all ranks."""
-        return self._replace(library="", device=self.device.partition(":")[0], order=(), listed=False)
+        return self._replace(library="", device=self.device.partition(":")[0], order=(), gaps=False, listed=False)
 
     def spec(self, name: str) -> Spec:
         return Spec(self.shape, checked_dtype(self.dtype, name), self.nnz, self.device, self.blocks)
@@ -182,9 +183,9 @@ def _read_array(operand: Any, name: str) -> tuple[tuple, np.ndarray]:
 def _read_dense(library: str, array: np.ndarray) -> tuple[tuple, np.ndarray]:
     if array.size >= ORDERED_FROM and not array.flags.c_contiguous:
         steps = [-abs(stride) if stride and n > 1 else -math.inf for stride, n in zip(array.strides, array.shape)]
-        if (moving := [step for step in steps if step > -math.inf]) != sorted(moving):
-            order = tuple(sorted(range(array.ndim), key=steps.__getitem__))
-            return Signature(library, array.shape, array.dtype, order=order), array
+        order = tuple(sorted(range(array.ndim), key=steps.__getitem__))
+        gaps = array.strides[order[-1]] == array.itemsize and not array.transpose(order).flags.c_contiguous
+        return Signature(library, array.shape, array.dtype, order=order, gaps=gaps), array
     return (library, array.shape, array.dtype), array
 
 

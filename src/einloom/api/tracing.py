@@ -120,6 +120,6 @@ def trace(function: Callable, arguments: tuple, options: dict) -> Trace:
 def _as_given(node: Node, signatures: list[Signature]) -> Node:
     if not isinstance(operation := node.operation, Input):
         return node
-    if order := signatures[operation.position].order:
-        return replace(node, operation=Permuted(**vars(operation), order=order))
-    return replace(node, operation=Unsorted(**vars(operation))) if signatures[operation.position].listed else node
+    if (own := signatures[operation.position]).order:
+        return replace(node, operation=Permuted(**vars(operation), order=own.order, gaps=own.gaps))
+    return replace(node, operation=Unsorted(**vars(operation))) if own.listed else node

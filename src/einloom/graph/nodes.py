@@ -36,9 +36,10 @@ class Input:
 
 @dataclass(frozen=True)
 class Permuted(Input):
-    """A dense input that is not in C order. The plan is right for any order, but fastest for this one."""
+    """A dense input that is not one block in C order. The plan is right for any strides, but fastest for these."""
 
     order: Indices = ()  # its modes, from the slowest in memory to the fastest
+    gaps: bool = False  # its rows are contiguous, but do not follow each other
 
 
 @dataclass(frozen=True)

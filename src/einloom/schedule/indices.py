@@ -20,6 +20,7 @@ MemoryOrders = Mapping[Node, Indices]  # a dense node's modes from slowest to fa
 
 MIN_LANES = 4  # an index shorter than this is put in vectors only if no other can be
 TURNED_UP_TO = 2  # rows of an operand for each entry, up to which a walk repays a copy that makes its rows contiguous
+ROWS_FROM = 32  # entries in each row of a view, from which a nest reads it in place instead of copying it
 TURNED_FROM = 4  # reads of each entry, from which a nest that walks nothing repays such a copy
 
 
@@ -33,6 +34,16 @@ def memory_order(node: Node, memory: MemoryOrders) -> Indices | None:
     whole = [term for term in node.terms if isinstance(operation, Map) and set(term[1]) == set(node.output)]
     orders = {tuple(indices[mode] for mode in memory.get(operand, operand.output)) for operand, indices in whole}
     return orders.pop() if len(orders) == 1 else None
+
+
+def _has_gaps(node: Node, order: Indices) -> bool:
+    """Whether a dense tensor is a view whose rows lie apart, and are long enough to be read one by one."""
+    if node.ndim < 2 or node.shape[order[-1]] < ROWS_FROM:
+        return False
+    if isinstance(operation := node.operation, Select):
+        kept = [part for part in operation.key if not isinstance(part, int)]
+        return any(kept[mode] for mode in order[1:]) and getattr(kept[order[-1]], "step", 1) == 1
+    return isinstance(operation, Permuted) and operation.gaps
 
 
 class Tour(NamedTuple):
@@ -72,6 +83,7 @@ class IndexSpace:
             for operand, indices in arguments(reader)
             if operand not in group.variables and not operand.sparse
         ]
+        self.views = {operand for operand, _ in reads if walk == () and _has_gaps(operand, self._order_of(operand))}
         walked = [group.modes[mode] for mode in order]
         # With nothing but entries and scalars to read, the values are one dense vector and there is no walk.
         is_total = not root.ndim and isinstance(walk, tuple) and not self.tour and keeps_layouts(source)
@@ -106,7 +118,8 @@ class IndexSpace:
             written = next(([v for v in own if v in written] for own in layouts if set(own) >= set(written)), written)
         owners = {v: node for node, variables in reversed(group.variables.items()) for v in variables}
         dense = [v for v in sizes if v not in walked and sizes[v] > 1]
-        for number, run in enumerate(_runs(dense, [*layouts, written], owners)):
+        apart = [[v] for operand, variables in reads if operand in self.views for v in variables]
+        for number, run in enumerate(_runs(dense, [*layouts, written, *apart], owners)):
             self._indices.update(dict.fromkeys(run, Index(DENSE, number)))
             self.extents[Index(DENSE, number)] = math.prod(sizes[v] for v in run)
         self.largest_read = max((self.volume(self._merged(layout)) for layout in layouts), default=0)

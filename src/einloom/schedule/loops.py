@@ -71,6 +71,8 @@ class _Placer:
         accesses = {part.buffer: part for part in formula.value.parts() if isinstance(part, Access)}
         accesses[formula.target.buffer] = formula.target
         self.buffers = [self._buffer(accesses[number], pitch) for number, pitch in enumerate(pitches)]
+        for number, operand in enumerate(formula.operands):
+            self.buffers[number] = self.buffers[number]._replace(strided=operand.node in self.space.views)
         self.scopes = [Scope()]
         self.prefetched: set[int] = set()
 

@@ -17,6 +17,7 @@ class Buffer(NamedTuple):
     shape: tuple[int | Index, ...]
     lanes: int = 0  # for a temporary: its last mode is padded to vectors of this many lanes, so it needs no masks
     tiled: bool = False  # the last mode holds the current tile of its index, not all of it
+    strided: bool = False  # the stride of each mode but the last is an argument
 
 
 class Style(NamedTuple):

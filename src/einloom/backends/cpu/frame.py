@@ -1,9 +1,9 @@
 """A kernel's arguments and temporaries, the indices that are bound so far, and the entries that they point at.
 
 The words are: the number of chunks; the number of copies of the output, and the bytes from one further copy to the
-next; how many entries of each copy to clear first; the number of nodes in the last level; the longest row to visit; and
-the nest's variable extents. The arrays are: the further copies; the scratch space; the output; the operands; and those
-of the walked pattern.
+next; how many entries of each copy to clear first; the number of nodes in the last level; the longest row to visit; the
+nest's variable extents; and the strides of its strided operands. The arrays are: the further copies; the scratch space;
+the output; the operands; and those of the walked pattern.
 """
 
 import math
@@ -91,6 +91,9 @@ class Frame:
         copy = chunk % copies
         output = code.select(copy.equals(0), arguments.data(), further + (copy - 1) * copy_bytes)
         self.extents: dict[Index, Any] = dict(nest.fixed) | {index: arguments.word() for index in nest.variable}
+        self._strides = {
+            n: [arguments.word() for _ in own.shape[1:]] for n, own in enumerate(nest.buffers) if own.strided
+        }
         arrays = {number: arguments.array(nest.buffers[number].dtype) for number in range(nest.operands)}
         arrays[nest.operands] = Array.at(output, nest.buffers[nest.operands].dtype)
         if nest.levels:
@@ -186,7 +189,9 @@ class Frame:
                     (piece.lanes, self._unmasked(buffer, piece), None) if last else (piece.lanes, piece.active, stride)
                 )
             offset += value * stride
-            if mode:
+            if mode and buffer.strided:
+                stride = self._strides[access.buffer][mode - 1]
+            elif mode:
                 stride *= extent if isinstance(extent := buffer.shape[mode], int) else self.extents[extent]
         return offset, *vector
 

@@ -12,7 +12,7 @@ from einloom.backends.cpu.copies import combiner
 from einloom.backends.cpu.emitter import generator
 from einloom.backends.cpu.frame import scratch_offsets
 from einloom.backends.cpu.levels import Checks
-from einloom.backends.cpu.packing import COPY_RATE, packer
+from einloom.backends.cpu.packing import COPY_RATE, packer, row_strides
 from einloom.backends.cpu.panels import Form, panel_generator, suspended_bytes
 from einloom.machine.host import CACHE_LINE, get_num_threads
 from einloom.native.buffers import allocator, workspace
@@ -72,10 +72,11 @@ def launch(
     Long rows that the panels of a `layout` leave out are the caller's to do.
     """
     nest, (formats, checks, entries) = kernel.nest, walked
+    views = {n: row_strides(like[n], own) for n, own in enumerate(kernel.packings) if nest.buffers[n].strided}
     packers = [
         (n, pack)
         for n, packing in enumerate(kernel.packings)
-        if (pack := packer(like[n], packing, n, kernel.tour is not None))
+        if not (n in views and views[n].in_place) and (pack := packer(like[n], packing, n, kernel.tour is not None))
     ]
     dtype, size = nest.buffers[nest.operands].dtype, math.prod(shape)
     width, row = kernel.padding
@@ -101,6 +102,7 @@ def launch(
         entries,
         longest_row(kernel, walked),
         *extents,
+        *(stride for view in views.values() for stride in view.strides),
     ]
     tables: Sequence[np.ndarray] = ()
     form, suspended = None, 0

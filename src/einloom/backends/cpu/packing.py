@@ -1,7 +1,9 @@
 """Copying an operand into the form that a kernel reads."""
 
+import math
 from collections.abc import Callable
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +19,19 @@ from einloom.schedule.steps import Packing
 COPY_RATE = 50e9  # bytes/s, for deciding whether a copy is worth threads
 
 Packer = Callable[[np.ndarray], np.ndarray]
+
+
+class View(NamedTuple):
+    in_place: bool
+    strides: list[int]  # in entries, of each mode that is longer than 1 but the last
+
+
+def row_strides(like: np.ndarray, packing: Packing) -> View:
+    """Of an operand with the shape, type and strides of `like`: its own if its rows are contiguous, else a copy's."""
+    like, itemsize = like.transpose(packing.axes).squeeze(), packing.dtype.itemsize
+    if like.dtype == packing.dtype and like.strides[-1] == itemsize and not any(n % itemsize for n in like.strides):
+        return View(True, [stride // itemsize for stride in like.strides[:-1]])
+    return View(False, [math.prod(like.shape[mode:]) for mode in range(1, like.ndim)])
 
 
 def packer(like: np.ndarray, packing: Packing, position: int, always_aligned: bool) -> Packer | None:
