@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import einloom as el
+from tests import guard_pages
 
 # Seeded and quick by default; `pytest --hypothesis-profile long` searches further, from a new seed each time.
 _common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
@@ -14,6 +15,15 @@ settings.load_profile("quick")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # hundreds of processes would each compile the package again
 # Ranks outnumber the cores, so those that wait for a message should sleep instead of spinning. This is for MPICH.
 os.environ.update(MPIR_CVAR_CH4_PROGRESS_THROTTLE="1", MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT="100")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--guard-pages", choices=["after", "before"], help="put an unreadable page there, for every array")
+
+
+def pytest_configure(config):
+    if side := config.getoption("--guard-pages"):
+        guard_pages.install(side)
 
 
 @pytest.fixture(scope="session")
