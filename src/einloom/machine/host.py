@@ -8,6 +8,8 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from einloom.machine.cgroups import cpu_quota
+
 CACHE_LINE = 64  # bytes, on x86-64 and most Arm cores
 MAX_THREADS = 1024  # the pool packs the number of threads into 11 bits
 
@@ -18,7 +20,6 @@ _NODE_SIZE: tuple[str, ...] = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", 
 UNDER_TORCHRUN = "TORCHELASTIC_RUN_ID" in os.environ
 if UNDER_TORCHRUN:  # which srun may have started in its turn
     _JOB_SIZE, _JOB_RANK, _NODE_SIZE = ("WORLD_SIZE",), ("RANK",), ("LOCAL_WORLD_SIZE",)
-_CONTAINER_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 
 
@@ -98,9 +99,7 @@ def _default_threads() -> int:
 def _share_of_cores() -> int:
     cores = os.cpu_count() or 1
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else cores
-    quota, period = _CONTAINER_QUOTA.read_text().split() if _CONTAINER_QUOTA.exists() else ("max", "")
-    if quota != "max":
-        cores = min(cores, math.ceil(int(quota) / int(period)))
+    cores = math.ceil(min(cores, cpu_quota()))
     # Ranks that the launcher bound to cores of their own keep them all; unbound ones share the node.
     return max(1, min(allowed, cores // ranks_on_node()))
 

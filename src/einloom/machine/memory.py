@@ -1,25 +1,23 @@
 """How much memory there is, and refusing work that needs more."""
 
 from functools import cache
-from pathlib import Path
 
 import psutil
 
-# Bytes. Asking the system costs about 50 µs, which is noise beside touching this much memory.
+from einloom.machine import cgroups
+
+# Bytes. Asking the system costs about 0.2 ms, which is noise beside touching this much memory.
 CHECKED_FROM = 1 << 26
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 @cache
 def total_memory() -> int:
     """Bytes that this process could have at best: the machine's, or its container's."""
-    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else "max"
-    physical = psutil.virtual_memory().total
-    return physical if limit == "max" else min(physical, int(limit))
+    return int(min(psutil.virtual_memory().total, cgroups.memory_limit()))
 
 
 def free_memory() -> int:
-    return min(psutil.virtual_memory().available, total_memory() - psutil.Process().memory_info().rss)
+    return int(max(0, min(psutil.virtual_memory().available, total_memory(), cgroups.memory_left())))
 
 
 def require_memory(nbytes: int, what: str, way_out: str) -> None:
