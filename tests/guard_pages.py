@@ -58,8 +58,7 @@ def _reallocate(allocate, code, old, nbytes):
 def _compiled(parameters, generate):
     code = Code(1 + parameters)  # NumPy passes a context first
     code.return_(generate(code, *code.parameters[1:]))
-    keep_forever(function := Function(code))
-    return function.address
+    return Function(code).address
 
 
 class _Handler(ctypes.Structure):

@@ -39,7 +39,7 @@ def builtin(name: bytes, generate: Callable[[Code, Array, Value], Value]) -> Cal
     code.return_(generate(code, Array.at(objects, WORD), count))
     function, text = Function(code), ctypes.create_string_buffer(name)
     definition = (ctypes.c_size_t * 4)(ctypes.addressof(text), function.address, _METH_FASTCALL, 0)
-    keep_forever((function, text, definition))
+    keep_forever((text, definition))
     return _python_api("PyCFunction_NewEx", ctypes.py_object, *[ctypes.c_void_p] * 3)(definition, None, None)
 
 

@@ -1,20 +1,32 @@
 """From LLVM IR to machine code in this process."""
 
-import itertools
 import os
 import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from einloom.machine.host import AVX2, AVX512, NEON, SSE2, VectorUnit
+from einloom.machine.interrupts import noted_interrupts
 from einloom.native.builder import Code
 
-CACHED_KERNELS = 1024  # of each kind; a kernel takes about 30 kB, and its code is freed with its last user
+CACHED_KERNELS = 1024  # of each kind; a kernel takes about 50 kB, and its code is freed after its last user
 
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):  # a child must not inherit a compilation that is half done
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+@contextmanager
+def _undisturbed() -> Iterator[None]:
+    """For every use of llvmlite. A fork or Ctrl-C in the middle of one could leave its own lock held for good."""
+    with noted_interrupts() as interrupts, _lock:
+        yield
+    if interrupts:
+        raise KeyboardInterrupt
 
 
 @dataclass(frozen=True)
@@ -29,6 +41,7 @@ class Target:
 def _llvm() -> Any:
     from llvmlite import binding
 
+    binding.check_jit_execution()  # which SELinux, say, may forbid
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     return binding
@@ -37,8 +50,11 @@ def _llvm() -> Any:
 @cache
 def host_target() -> Target:
     """This processor. EINLOOM_VECTOR_UNIT names a lesser vector unit, to get the same bits as a lesser machine."""
-    llvm = _llvm()
-    triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    with _undisturbed():
+        llvm = _llvm()
+        triple, name, features = llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
+    if not triple.startswith(("x86_64", "aarch64", "arm64")):
+        raise NotImplementedError(f"einloom generates code for x86-64 and 64-bit Arm, but this machine is {triple}")
     cpus = {NEON: "generic"}
     if triple.startswith("x86_64"):
         avx512 = all(features.get(f"avx512{part}") for part in ("f", "vl", "bw", "dq"))
@@ -49,7 +65,7 @@ def host_target() -> Target:
     if (wanted := os.environ.get("EINLOOM_VECTOR_UNIT") or best) not in units:
         raise ValueError(f"EINLOOM_VECTOR_UNIT is {wanted!r}, but this processor has {', '.join(units)}")
     if wanted == best:
-        return Target(triple, llvm.get_host_cpu_name(), features.flatten(), units[best])
+        return Target(triple, name, features.flatten(), units[best])
     return Target(triple, cpus[units[wanted]], "", units[wanted])
 
 
@@ -71,30 +87,56 @@ def optimized(code: Code, target: Target) -> tuple[Any, Any]:
     module = llvm.parse_assembly(f"{code.module()}\n{attributes}", llvm.create_context())
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     module.verify()
-    passes = llvm.create_new_function_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_simplify_cfg_pass()
-    passes.add_instruction_combine_pass()
-    passes.add_new_gvn_pass()
-    passes.run(module.get_function("kernel"), llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2)))
+    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
+    _passes().run(module.get_function("kernel"), builder)
     return module, machine
 
 
 @cache
-def _linker() -> Any:
-    return _llvm().create_lljit_compiler(suppress_errors=True)
+def _passes() -> Any:
+    """One list for all modules, since llvmlite never frees one. These passes carry nothing from run to run."""
+    passes = _llvm().create_new_function_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_new_gvn_pass()
+    return passes
+
+
+@cache
+def _context() -> Any:
+    return _llvm().create_context()
+
+
+def _loaded(code: Code) -> Any:
+    """An engine that holds this code alone, so that closing it frees everything.
+
+    llvmlite's other linker, ORC, keeps 9 kB of each library that it unloads, and on Arm it may place sections further
+    apart than a relocation reaches.
+    """
+    llvm, (module, machine) = _llvm(), optimized(code, host_target())
+    image = llvm.ObjectFileRef.from_data(machine.emit_object(module))
+    taken = llvm.parse_assembly("", _context()), llvm.Target.from_triple(module.triple).create_target_machine(jit=True)
+    try:
+        engine = llvm.create_mcjit_compiler(*taken)
+    finally:  # the engine owns them, even if a signal's handler raised before llvmlite took note
+        for part in taken:
+            part.detach()
+    engine.add_object_file(image)
+    engine.finalize_object()
+    return engine
 
 
 class Function:
-    """Compiled code, which lives at `address` as long as this object does."""
+    """Compiled code at `address`. It stays there `forever`, for other code to call, or else while this object does."""
 
-    def __init__(self, code: Code) -> None:
-        with _lock:
-            module, machine = optimized(code, host_target())
-            library = _llvm().JITLibraryBuilder().add_object_img(machine.emit_object(module)).add_current_process()
-            self._library = library.export_symbol("kernel").link(_linker(), f"einloom{next(_serial)}")
-            self._linker = _linker()  # which must outlive the library
-        self.address: int = self._library["kernel"]
+    def __init__(self, code: Code, forever: bool = True) -> None:
+        with _undisturbed():
+            while _unused:
+                _engines.pop(_unused.pop()).close()
+            engine = _engines[self if forever else weakref.ref(self, _unused.append)] = _loaded(code)
+            self.address: int = engine.get_function_address("kernel")
 
 
-_serial = itertools.count()
+_engines: dict[object, Any] = {}
+_unused: list[weakref.ref] = []  # closed by the next compilation, as garbage is collected without the lock

@@ -13,9 +13,10 @@ import ctypes
 import os
 import sys
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
+from einloom.machine.cache import once
 from einloom.machine.host import MAX_THREADS
 from einloom.native.arrays import Array
 from einloom.native.builder import BOOL, INT32, WORD, Code, Value
@@ -42,7 +43,7 @@ _WORKED, _SHUNNED_UNTIL, _TIME = 55, 56, 57  # nanoseconds, and two words for th
 _ASLEEP, _LOCK, _WORKER_WORDS = 0, 1, 16
 
 
-@cache
+@once
 def launcher() -> Callable[..., int]:
     """`launch(owner, job, *arrays)`, which runs chunks without the GIL and gives 0 or an error status.
 
@@ -51,11 +52,10 @@ def launcher() -> Callable[..., int]:
     CPython's portable native threads, but have no Python state and never take the GIL.
     """
     worker, member = Function(_worker(_state())), Function(_member(_state()))
-    keep_forever((worker, member))  # workers are never joined, so their code must outlive even the interpreter
     return builtin(b"launch", partial(_launch, _state(), worker.address, member.address))
 
 
-@cache
+@once
 def _state() -> int:
     """Its address."""
     keep_forever(state := (ctypes.c_int64 * (_WORKERS + _WORKER_WORDS * MAX_THREADS + 16))())
@@ -129,7 +129,7 @@ class _Shared:
     def pause(self) -> None:
         if host_target().triple.startswith("x86_64"):
             self.code.call(None, 0, "llvm.x86.sse2.pause", [])
-        elif host_target().triple.startswith(("aarch64", "arm64")):
+        else:
             self.code.call(None, 0, "llvm.aarch64.isb", ["i32 15"])
 
 

@@ -24,7 +24,7 @@ class Routine(Function):
     """A compiled kernel. `generate(code, arguments, chunk, slot)` writes its body."""
 
     def __init__(self, generate: Generator) -> None:
-        super().__init__(kernel_code(generate))
+        super().__init__(kernel_code(generate), forever=False)
 
     def job(self, words: Sequence[int], split: Split) -> Callable[..., int]:
         """A function of the kernel's arrays that runs all chunks and gives their status.
