@@ -12,6 +12,7 @@ from einloom.schedule.nest import Assign, Block, Declare, Prefetch, Style, Tiles
 CHAINS = 4  # independent vectors of sums that keep the multiply-add units busy while each waits for its last result
 CHAINS_FROM = 16  # entries in a fibre, from which they repay the second loop for the leftover entries
 GROUP = 8  # entries at once, at most
+GATHERED_FROM = 12, 48  # entries in a fibre that repay groups without AVX-512, on a Zen 3; then in complex128
 GROUP_VECTORS = 64  # vectors of work in a group, at most; with more, its scalar part is too small to matter
 STRIPE_BYTES = 40 << 10  # the rows that one fibre reads should fit in this much of the L1 cache, for the next to reuse
 STRIPE_VECTORS = (8, 4)  # in a stripe; in narrower ones, reading the sparse operand again costs more than they save
@@ -33,7 +34,7 @@ def chain_count(fold: Fold, vectors: int, formula: Formula) -> int:
     return max(1, CHAINS // vectors) if simple and fibre_length(formula) >= CHAINS_FROM else 1
 
 
-def leaf_walk(level: int, body: Block, formula: Formula, ordered: bool) -> Walk:
+def leaf_walk(level: int, body: Block, formula: Formula, ordered: bool, vector_bytes: int) -> Walk:
     """Take entries in groups if `body` has arithmetic on one scalar for each, which a vector does for all of them."""
     scalars = [statement for statement in body if isinstance(statement, Assign) and statement.along is None]
     local = {statement.buffer for statement in body if isinstance(statement, Declare)}
@@ -52,9 +53,10 @@ def leaf_walk(level: int, body: Block, formula: Formula, ordered: bool) -> Walk:
     lanes = min(GROUP, GROUP_VECTORS // max(vectors, 1), fitting)
     wide = any(assign.along for assign in assigns)
     sums_only = not wide and all(a.target.buffer in local or a.target.depth < level for a in scalars)
-    # A sum that takes its terms one by one gains from vectors only if they cost more than a product.
+    # A sum that is short, or takes its terms one by one, gains from vectors only if they cost more than a product.
     products = all(part.function == "multiply" for a in scalars for part in a.value.parts() if isinstance(part, Apply))
-    if not plain or (wide and not dots) or lanes < 4 or (ordered and sums_only and products):
+    short = vector_bytes < 64 and fibre_length(formula) < GATHERED_FROM[formula.value.dtype.itemsize > 8]
+    if not plain or (wide and not dots) or lanes < 4 or ((ordered or short) and sums_only and products):
         return Walk(level, (body,))
     return Walk(level, (body,), 1 << (lanes.bit_length() - 1), overrun=sums_only and not ordered)
 

@@ -60,7 +60,7 @@ def place(formula: Formula, unit: VectorUnit, pitches: Sequence[int], style: Sty
 class _Placer:
     def __init__(self, formula: Formula, unit: VectorUnit, pitches: Sequence[int], style: Style) -> None:
         self.formula, self.space, self.pitches = formula, formula.space, pitches
-        self.lanes = vector_lanes(formula, unit)
+        self.lanes, self.vector_bytes = vector_lanes(formula, unit), unit.width
         self.style, self.budget = style, style.vectors or accumulators(formula, unit)
         # A walk's dense extents are widths, which seldom change, and knowing them keeps whole rows in registers.
         self.fixed = {i: extent for i, extent in self.space.extents.items() if self.space.levels and not i.sparse}
@@ -196,8 +196,9 @@ class _Placer:
         return total
 
     def _walk(self, level: int, bodies: list[Block]) -> Walk:
-        plain = len(bodies) > 1 or level < self.space.levels - 1
-        return Walk(level, tuple(bodies)) if plain else leaf_walk(level, bodies[0], self.formula, self.style.ordered)
+        if len(bodies) > 1 or level < self.space.levels - 1:
+            return Walk(level, tuple(bodies))
+        return leaf_walk(level, bodies[0], self.formula, self.style.ordered, self.vector_bytes)
 
     def _temporary(self, expr: Expr, indices: list[Index], fill: float | None = None) -> Access:
         shape = [self.fixed[index] for index in indices]

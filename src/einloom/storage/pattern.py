@@ -8,7 +8,7 @@ import numpy as np
 from einloom.machine.memory import require_memory
 from einloom.storage.keys import run_starts
 from einloom.storage.levels import Compressed, Dense, Level, index_type, level_sizes, root_level
-from einloom.storage.sorting import lexical_order, picked, repeat, take, transpose
+from einloom.storage.sorting import lexical_order, picked, pointers_of, repeat, take, transpose
 
 # Coordinates per entry. Up to here a Dense root costs about as much as the entries do, and saves a look-up per row.
 DENSE_ROOT_RATIO = 4
@@ -37,6 +37,10 @@ class Pattern:
     @classmethod
     def from_sorted(cls, columns: Iterable[np.ndarray], shape: tuple[int, ...], nnz: int) -> "Pattern":
         """Compress one array of coordinates per mode, which must be in order and distinct."""
+        if len(shape) == 2 and shape[0] <= DENSE_ROOT_RATIO * nnz:
+            each = iter(columns)
+            rows = Compressed(pointers_of(next(each), shape[0]), next(each).astype(index_type(shape[1])))
+            return cls(shape, (Dense(shape[0]), rows))
         built = compress(([column] for column in columns), len(shape), nnz)
         levels = [Compressed(pointers, own.astype(index_type(n))) for (pointers, (own,)), n in zip(built, shape)]
         pattern = cls(shape, tuple(levels))

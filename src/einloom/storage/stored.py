@@ -16,7 +16,7 @@ from einloom.storage.blocks import Blocks, spread
 from einloom.storage.keys import linear_keys, run_starts, stable_order, unravelled
 from einloom.storage.levels import Compressed, Dense
 from einloom.storage.pattern import Pattern
-from einloom.storage.sorting import MOVE_SECONDS, picked, take
+from einloom.storage.sorting import MOVE_SECONDS, in_rows, picked, take
 
 CHECK_SECONDS = 0.3e-9  # for an entry of a CSR matrix, on an AMD Zen 5
 
@@ -240,6 +240,10 @@ class Sorting(NamedTuple):
         if np.all(keys[1:] > keys[:-1]):
             del keys
             return cls(Pattern.from_sorted(columns, shape, count))
+        if len(shape) == 2 and (found := in_rows(columns[0], columns[1], shape)):
+            pointers, distinct, order, first = found
+            pattern = Pattern(shape, (Dense(shape[0]), Compressed(pointers, distinct)))
+            return cls(pattern, order, first if len(distinct) < count else None)
         order = stable_order(keys, bound)
         first = run_starts(take(keys, order))
         del keys

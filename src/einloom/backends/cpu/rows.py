@@ -11,7 +11,7 @@ from einloom.native.arrays import Array, Data
 from einloom.native.builder import WORD, Code, Value
 from einloom.storage.keys import linear_keys, relabel, unravelled
 from einloom.storage.levels import index_type
-from einloom.storage.sorting import histogram, take
+from einloom.storage.sorting import take
 
 ALWAYS_DIRECT = 1 << 16  # an extent up to this is used as it is, however few entries there are
 DIRECT_RATIO = 10  # and up to this many coordinates for each entry: passing over one takes a tenth of relabelling it
@@ -50,13 +50,6 @@ def numbered(columns: Sequence[np.ndarray], extents: Sequence[int], entries: int
     return Numbering(
         labels.astype(index_type(size)), size, lambda own: [take(take(column, example), own) for column in columns]
     )
-
-
-def pointers_of(labels: np.ndarray, rows: int) -> np.ndarray:
-    """Row pointers for entries whose row `labels` are in order."""
-    pointers = np.zeros(rows + 1, index_type(len(labels)))
-    np.cumsum(histogram(labels, rows), out=pointers[1:])
-    return pointers
 
 
 def merge_sorted(

@@ -13,6 +13,7 @@ from einloom.backends.cpu.spgemm.terms import EntryTerms, Term, times_and_add
 from einloom.native import arithmetic
 from einloom.native.arrays import Array
 from einloom.native.builder import INT32, WORD, Code, Value
+from einloom.storage.sorting import rank_keys
 
 HASHED_UP_TO = 256  # products in a row. Sorting by rank is quadratic, and at this size costs as much as a cache miss.
 TABLE_BITS = 10  # so that the table is at most a quarter full
@@ -98,14 +99,7 @@ class Hashing:
 
     def write(self, row: Value, out: Rows[Array]) -> None:
         code, distinct, start = self.code, self._insert(row, adding=True), out.pointers.index(row)
-        with code.loop(0, distinct, _LANES) as first:
-            keys, ranks = (
-                self.keys.load(first, _LANES, distinct - first),
-                code.variable(code.vector([0] * _LANES, INT32)),
-            )
-            with code.loop(0, distinct) as other:
-                ranks.add((self.keys[other] < keys).to(INT32))
-            self.ranks.store(first, ranks.get(), _LANES, _LANES)
+        rank_keys(self.keys, distinct, self.ranks, _LANES)
         with code.loop(0, distinct) as number:
             self.terms.emit(self.cells.index(number), out, position := start + self.ranks.index(number))
             out.columns[position] = self.keys[number]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from einloom.backends.cpu.rows import Rows, is_direct, numbered, pointers_of
+from einloom.backends.cpu.rows import Rows, is_direct, numbered
 from einloom.backends.cpu.spgemm.masked import multiply_masked
 from einloom.backends.cpu.spgemm.matrices import multiply
 from einloom.graph.nodes import Contract, Node, Tensor
@@ -12,6 +12,7 @@ from einloom.machine.memory import require_memory
 from einloom.schedule.matrices import matrix_modes
 from einloom.storage.levels import Compressed, Dense
 from einloom.storage.pattern import Pattern
+from einloom.storage.sorting import pointers_of
 from einloom.storage.stored import Stored
 
 
