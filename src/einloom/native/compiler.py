@@ -1,7 +1,6 @@
 """From LLVM IR to machine code in this process."""
 
 import os
-import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,13 +10,12 @@ from typing import Any
 
 from einloom.machine.host import AVX2, AVX512, NEON, SSE2, VectorUnit
 from einloom.machine.interrupts import noted_interrupts
+from einloom.machine.locks import fork_safe_lock
 from einloom.native.builder import Code
 
 CACHED_KERNELS = 1024  # of each kind; a kernel takes about 50 kB, and its code is freed after its last user
 
-_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):  # a child must not inherit a compilation that is half done
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+_lock = fork_safe_lock()
 
 
 @contextmanager
