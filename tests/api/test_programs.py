@@ -119,7 +119,7 @@ def test_attention_on_a_graph():
     ("function", "error", "message"),
     [
         (lambda x: x if x.sum() > 0 else -x, TypeError, "has no data"),
-        (lambda x: np.sort(x), TypeError, "np.sort does not take"),
+        (lambda x: np.sort(x), TypeError, "np.sort does not take a traced value"),
         (lambda x: np.add.reduce(x), TypeError, "operands only"),
         (lambda x: x + np.ones(4), ValueError, r"\(2, 3\) and \(4,\) do not broadcast"),
         (lambda x: x @ x, ValueError, "inner extents"),

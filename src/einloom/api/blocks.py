@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from einloom.api.eager import Eager
-from einloom.api.operands import Signature
+from einloom.api.operands import Signature, is_sparse
 from einloom.api.tensor import read_only
 from einloom.graph.spec import checked_dtype, checked_extent
 from einloom.graph.tracer import CAPTURE
@@ -122,9 +122,10 @@ def blocked(array: ArrayLike, tiles: Tiles, present: ArrayLike | None = None) ->
 
     With `present`, which has a boolean for every block, it keeps those instead, whatever they and the others hold.
     """
-    dense, lengths = np.asarray(array), _checked_tiles(tiles)
-    if dense.dtype == object or dense.shape != tuple(map(sum, lengths)):
-        what = type(array).__name__ if dense.dtype == object else f"an array of shape {dense.shape}"
+    lengths = _checked_tiles(tiles)
+    dense = None if is_sparse(array) else np.asarray(array)
+    if dense is None or dense.shape != tuple(map(sum, lengths)):
+        what = type(array).__name__ if dense is None else f"an array of shape {dense.shape}"
         raise ValueError(f"these tiles need a dense array of shape {tuple(map(sum, lengths))}, not {what}")
     grid = tuple(map(len, lengths))
     mask = np.ones(grid, bool) if present is None else np.asarray(present)

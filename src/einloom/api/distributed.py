@@ -36,6 +36,8 @@ from einloom.storage.stored import Stored
 class DistTensor(Eager):
     """An immutable dense or sparse tensor over all ranks. Every rank must make every call on it, in the same order."""
 
+    _WAY_OUT = "el.gather gives its data"
+
     def __init__(
         self,
         local: Tensor,
@@ -123,10 +125,7 @@ class DistTensor(Eager):
     def _spec(self) -> Spec:
         return Spec(self.shape, self.dtype, self.nnz, self.device, self._blocks)
 
-    def item(self) -> Any:
-        """The value of a tensor with one entry, on every rank."""
-        if self.size != 1:
-            raise ValueError(f"a tensor of shape {self.shape} is not a single number; use el.gather")
+    def _only_entry(self) -> Any:
         scalar: Any = self.reshape(()) if self.ndim else self
         return scalar._data.item()  # which is on every rank
 
@@ -135,18 +134,6 @@ class DistTensor(Eager):
         if not self._tracked:
             raise RuntimeError("this tensor was computed from nothing that requires a gradient")
         gather(self).backward()
-
-    def __float__(self) -> float:
-        return float(self.item())
-
-    def __int__(self) -> int:
-        return int(self.item())
-
-    def __complex__(self) -> complex:
-        return complex(self.item())
-
-    def __bool__(self) -> bool:
-        return bool(self.item())
 
     def __repr__(self) -> str:
         return f"<DistTensor {self._spec}, {self.layout} over {world().ranks} ranks>"

@@ -1,8 +1,6 @@
 """Single operations outside a program: each is a program of one line."""
 
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,25 +12,11 @@ from einloom.api.operands import Held, is_sparse
 from einloom.api.plans import ProgramPlan
 from einloom.api.program import Program
 from einloom.api.shortcuts import Shortcuts
-from einloom.graph.operators import as_operand
+from einloom.graph.functions import Static, as_operand, einsum_arguments
 from einloom.graph.spec import checked_dtype
-from einloom.graph.subscripts import split_interleaved
-from einloom.graph.tracer import CAPTURE, OPERATIONS
+from einloom.graph.tracer import CAPTURE, operate
 
-
-@dataclass(frozen=True)
-class _Static:
-    """An argument that a program is traced for, instead of looking into it or taking it as an operand."""
-
-    text: str
-    value: Any = field(compare=False)
-
-
-def _operate(operation: str, *arguments: Any) -> Any:
-    return OPERATIONS[operation](*(a.value if type(a) is _Static else a for a in arguments))
-
-
-_operations = Program(_operate)
+_operations = Program(operate)
 _plain_einsums = Shortcuts()
 
 
@@ -41,6 +25,8 @@ def _prepare_einsum(arguments: tuple) -> tuple[Call, list]:
 
 
 class Eager(Held):
+    """A tensor with data, whose operations run at once."""
+
     def _apply(self, operation: str, *arguments: Any) -> Any:
         # Whether `X + c` or `X > c` is sparse depends on the number, so it is part of the expression. For `X * c` it
         # does not, and one plan serves every c.
@@ -49,10 +35,29 @@ class Eager(Held):
             and arguments[0] not in (np.multiply, np.divide)
             and any(map(is_sparse, arguments))
         ):
-            arguments = tuple(
-                _Static(repr(a), a) if isinstance(a, float | complex | np.inexact) else a for a in arguments
-            )
+            arguments = tuple(Static.of(a) if isinstance(a, float | complex | np.inexact) else a for a in arguments)
         return _operations(operation, *arguments)
+
+    def item(self) -> Any:
+        """The value of a tensor with one entry."""
+        if self.size != 1:
+            raise ValueError(f"a tensor of shape {self.shape} is not a single number; use any(), all() or sum()")
+        return self._only_entry()
+
+    def _only_entry(self) -> Any:
+        return self.to_dense().item()
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
 
 
 def einsum(
@@ -61,6 +66,7 @@ def einsum(
     dtype: DTypeLike | None = None,
     sparse: bool | None = None,
     semiring: str | None = None,
+    optimize: Any = None,
 ) -> Any:
     """`np.einsum` for any mix of sparse and dense operands, in the cheapest order.
 
@@ -101,7 +107,7 @@ def einsum_plan(
 ) -> ProgramPlan:
     """The plan of `einsum(*arguments)`; `options` are those of `Program.plan`. Call it with the operands alone."""
     name, subscripts, *fixed = _as_operation(arguments, dtype, None, sparse, semiring)
-    plan = Program(lambda *operands: _operate(name, subscripts, *fixed[:4], *operands)).plan(*fixed[4:], **options)
+    plan = Program(lambda *operands: operate(name, subscripts, *fixed[:4], *operands)).plan(*fixed[4:], **options)
     plan.name = subscripts if isinstance(subscripts, str) else name
     return plan
 
@@ -109,18 +115,12 @@ def einsum_plan(
 def _as_operation(
     arguments: tuple, dtype: DTypeLike | None, at_least: np.dtype | None, sparse: bool | None, semiring: str | None
 ) -> tuple:
-    subscripts: Any
-    operands: Sequence
-    if arguments and isinstance(arguments[0], str):
-        subscripts, operands = arguments[0], arguments[1:]
-    else:
-        parsed, operands = split_interleaved(arguments)
-        subscripts = _Static(repr(parsed), parsed)
+    subscripts, *operands = einsum_arguments(arguments)
     if dtype is not None:
         dtype = checked_dtype(dtype, "dtype=")
     if sparse not in (None, True, False):
         raise TypeError(f"sparse= must be True, False or None, not {sparse!r}")
-    return "einsum", subscripts, dtype, at_least, sparse, semiring, *map(as_operand, operands)
+    return "einsum", subscripts, dtype, at_least, sparse, semiring, *operands
 
 
 def topk(tensor: Any, k: int, axis: int = -1) -> tuple[Any, Any]:

@@ -280,8 +280,8 @@ def _source(program: "Program", specs: Sequence[Spec]) -> file.Source:
 def _stored(returned: Any) -> Any:
     if isinstance(returned, Slot):
         return returned.number
-    if type(returned) in (tuple, list):
-        return {type(returned).__name__: list(map(_stored, returned))}
+    if isinstance(returned, tuple | list):  # a named tuple, such as np.linalg.qr's, comes back as a plain one
+        return {"tuple" if isinstance(returned, tuple) else "list": list(map(_stored, returned))}
     if type(returned) is dict and all(type(name) is str for name in returned):
         return {"dict": [[name, _stored(item)] for name, item in returned.items()]}
     raise TypeError(f"a family's program may return tensors in tuples, lists and dicts, not {type(returned).__name__}")

@@ -67,6 +67,7 @@ Reader = Callable[[Any, str], tuple[tuple, Any]]  # from an operand and its name
 class Held(Operators):
     """One of einloom's own tensors."""
 
+    _WAY_OUT = "to_dense() gives its data"
     _signature: tuple
     _data: Tensor
     _history: Any = None  # its values, or this rank's, as a tensor that requires a gradient

@@ -91,7 +91,7 @@ class SparseTensor(Eager):
         return read_only(self._data.values)
 
     def to_dense(self) -> np.ndarray:
-        return self._data.to_dense() if self._history is None else einsum("...->...", self, sparse=False)
+        return self._data.to_dense() if self._history is None else super().to_dense()
 
     def to_scipy(self) -> Any:
         """A copy: a `csr_array` for a matrix, else a `coo_array`."""

@@ -12,6 +12,7 @@ from einloom.api.operands import Held, Signature
 from einloom.graph.contraction import rearranged
 from einloom.graph.indexing import Take
 from einloom.graph.nodes import Graph, Input, Node, Permuted, Unsorted, leaf
+from einloom.graph.operators import is_matrix
 from einloom.graph.spec import Spec
 from einloom.graph.tracer import CAPTURE, Tracer, lift
 from einloom.graph.verify import verify
@@ -97,7 +98,9 @@ def trace(function: Callable, arguments: tuple, options: dict) -> Trace:
             return lift(value)  # which refuses it, since it is from a trace that has ended
         if not is_operand(value):
             return value
-        return Tracer(as_input(value), type(value) if type(value) in (float, complex) else None)
+        tracer = Tracer(as_input(value), type(value) if type(value) in (float, complex) else None)
+        tracer._from_matrix = is_matrix(value)
+        return tracer
 
     def as_output(value: Any) -> Any:
         if not isinstance(value, Tracer) and (not is_operand(value) or np.isscalar(value)):

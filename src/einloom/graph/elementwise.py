@@ -9,7 +9,7 @@ import numpy as np
 
 from einloom.graph.contraction import contract
 from einloom.graph.nodes import Constant, Map, Node, constant, constant_value, make_node
-from einloom.graph.spec import checked_dtype
+from einloom.graph.spec import Symbol, checked_dtype, checked_extent
 
 Term = tuple[Node, Sequence[Hashable]]
 
@@ -123,6 +123,15 @@ def broadcast_shape(shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
             raise ValueError(f"shapes {' and '.join(map(str, shapes))} do not broadcast together")
         shape.append(long.pop() if long else 1)
     return tuple(shape[::-1])
+
+
+def broadcast(node: Node, wanted: int | Sequence[int]) -> Node:
+    extents = wanted if isinstance(wanted, Sequence) else (wanted,)
+    shape = tuple(extent if isinstance(extent, Symbol) else checked_extent(extent) for extent in extents)
+    if broadcast_shape([node.shape, shape]) != shape:
+        raise ValueError(f"the shape {node.shape} does not broadcast to {shape}")
+    terms = [(node, _broadcast_labels(node, 0, shape))]
+    return contract(terms, range(len(shape)), node.dtype, node.sparse, dict(enumerate(shape)))
 
 
 def _broadcast_labels(operand: Node, position: int, shape: tuple[int, ...]) -> list:

@@ -133,7 +133,12 @@ class Take(Opaque):
 
 
 def take(node: Node, wanted: Node, axis: int | None) -> Node:
-    if wanted.sparse or (wanted.dtype.kind not in "iu" and (wanted.size or wanted.dtype.kind == "b")):
+    if wanted.dtype.kind == "b":
+        raise TypeError(
+            "a mask of booleans would give a shape that depends on data: choose with np.where, or index with "
+            "np.flatnonzero(mask)"
+        )
+    if wanted.sparse or (wanted.dtype.kind not in "iu" and wanted.size):
         raise TypeError(f"take needs a dense array of integers, not {wanted.spec}")
     if axis is None:
         node, axis = reshape(node, [-1]), 0

@@ -18,6 +18,11 @@ def reduced_modes(node: Node, axis: Axis) -> tuple[int, ...]:
     return node.output if axis is None else normalize_axis_tuple(axis, node.ndim)
 
 
+def reduced_count(node: Node, axis: Axis) -> int:
+    """The places, stored or absent, that a reduction takes into each entry of its result."""
+    return math.prod(number(node.shape[mode]) for mode in reduced_modes(node, axis))
+
+
 def reduce(node: Node, operation: str, axis: Axis, keepdims: bool, dtype: np.dtype | None = None) -> Node:
     """`operation` is the name of a ufunc: add, maximum or minimum."""
     modes = reduced_modes(node, axis)
@@ -37,7 +42,7 @@ def reduce(node: Node, operation: str, axis: Axis, keepdims: bool, dtype: np.dty
 
 def _with_absent_zeros(extreme: Node, node: Node, kept: list[int], operation: str) -> Node:
     """Let 0 compete wherever a fibre is not full."""
-    full = math.prod(number(extent) for mode, extent in enumerate(node.shape) if mode not in kept)
+    full = reduced_count(node, [mode for mode in node.output if mode not in kept])
     bounded = elementwise(getattr(np, operation), [Argument(extreme), Argument(constant(0, node.dtype))])
     if isinstance(node.operation, Input) and not node.is_symbolic and node.spec.entries < full:
         return bounded

@@ -30,16 +30,16 @@ def parse(text: str) -> Subscripts:
 
 
 def split_interleaved(arguments: Sequence) -> tuple[Subscripts, Sequence]:
-    """The subscripts and operands of `einsum(a, [0, 1], b, [1, 2], [0, 2])`."""
+    """The subscripts and operands of `einsum(a, [0, 1], b, [1, 2], [0, 2])`. A label may be a word too."""
 
     def term(labels: Iterable) -> Term:
         try:
-            checked = tuple(label if label is ... else operator.index(label) for label in labels)
+            checked = tuple(label if label is ... or type(label) is str else operator.index(label) for label in labels)
         except TypeError:
             raise TypeError(
                 "einsum takes a string of subscripts and then operands, or each operand followed by a list of integers"
             ) from None
-        if checked.count(...) > 1 or any(label is not ... and label < 0 for label in checked):
+        if checked.count(...) > 1 or any(isinstance(label, int) and label < 0 for label in checked):
             raise ValueError(f"the subscripts {list(checked)} must be integers from 0 up, and at most one Ellipsis")
         return checked
 
@@ -67,7 +67,8 @@ def expand(subscripts: Subscripts, ndims: Sequence[int]) -> tuple[list[tuple[Lab
     inputs = [spelled(term, count) for term, count in zip(subscripts.inputs, spare)]
     counts = Counter(label for term in inputs for label in term)
     if subscripts.output is None:
-        return inputs, (*dots, *sorted(label for label, n in counts.items() if n == 1 and label not in dots))
+        single = [label for label, count in counts.items() if count == 1 and label not in dots]
+        return inputs, (*dots, *sorted(single, key=lambda label: (isinstance(label, str), label)))
     if dots and ... not in subscripts.output:
         raise ValueError("the operands have modes under '...', so the output needs '...' too")
     output = spelled(subscripts.output, len(dots))

@@ -1,6 +1,5 @@
 """Tracing: stand-ins for tensors, and the operations that record nodes when they are called on them."""
 
-import math
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NoReturn
@@ -8,10 +7,11 @@ from typing import Any, NoReturn
 import numpy as np
 
 from einloom.graph import contraction, indexing, linalg, reduction, subscripts
-from einloom.graph.elementwise import Argument, cast, detach, elementwise
+from einloom.graph.elementwise import Argument, broadcast, cast, detach, elementwise
+from einloom.graph.functions import Static
 from einloom.graph.nodes import Node, constant
 from einloom.graph.operators import Operators
-from einloom.graph.spec import checked_dtype, number
+from einloom.graph.spec import checked_dtype
 
 # While a program is traced: the function that turns a tensor from outside it into a further input.
 CAPTURE: ContextVar[Callable[[object], Node] | None] = ContextVar("einloom_capture", default=None)
@@ -20,11 +20,13 @@ CAPTURE: ContextVar[Callable[[object], Node] | None] = ContextVar("einloom_captu
 class Tracer(Operators):
     """A value inside a program that is being traced. It has a shape and a type, but no data."""
 
+    _WAY_OUT = "it has no data yet, so use an operation that programs support, or do this step outside the program"
+
     def __init__(self, node: Node, weak: type | None = None, stored_only: bool = False) -> None:
         self.node = node
         self.weak = weak
         self.stored_only = stored_only  # inside `map`, where functions apply to stored entries alone
-        self.trace = CAPTURE.get()
+        self.capture = CAPTURE.get()
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -34,8 +36,22 @@ class Tracer(Operators):
     def dtype(self) -> np.dtype:
         return self.node.dtype
 
+    @property
+    def _noun(self) -> str:
+        return "a traced value"
+
     def _apply(self, operation: str, *arguments: Any) -> Any:
-        return OPERATIONS[operation](*arguments)
+        result = operate(operation, *arguments)
+        if isinstance(result, Tracer) and result.ndim == 2 and (result.node.sparse or not self.node.sparse):
+            result._from_matrix = self._from_matrix  # as A.T and 2 * A keep the class of A
+        return result
+
+    @classmethod
+    def __torch_function__(cls, function: Callable, *_: object, **__: object) -> NoReturn:
+        raise TypeError(
+            f"PyTorch's {function.__name__} does not take a traced value: inside a program, write NumPy's functions, "
+            "such as np.tanh or np.maximum(x, 0). They serve PyTorch's tensors too, with gradients"
+        )
 
     def __repr__(self) -> str:
         return f"<traced {'sparse ' * self.node.sparse}{self.dtype}{list(self.shape)}>"
@@ -46,12 +62,12 @@ class Tracer(Operators):
             "or pass a number that steers the program as an int"
         )
 
-    __bool__ = __float__ = __int__ = __index__ = __complex__ = _no_data
+    __bool__ = __float__ = __int__ = __index__ = __complex__ = item = tolist = _no_data
 
 
 def lift(value: Any) -> Tracer:
     capture = CAPTURE.get()
-    if capture is None or (isinstance(value, Tracer) and value.trace is not capture):
+    if capture is None or (isinstance(value, Tracer) and value.capture is not capture):
         raise TypeError("a traced value was used outside the program that made it; return it from the program instead")
     if isinstance(value, Tracer):
         return value
@@ -61,6 +77,10 @@ def lift(value: Any) -> Tracer:
     if isinstance(value, bool | np.generic):
         return Tracer(constant(value, checked_dtype(np.asarray(value).dtype, "a scalar")))
     return Tracer(capture(value))
+
+
+def operate(operation: str, *arguments: Any) -> Any:
+    return OPERATIONS[operation](*(a.value if type(a) is Static else a for a in arguments))
 
 
 def _node(value: Any) -> Node:
@@ -107,7 +127,7 @@ def _astype(value: Any, dtype: np.dtype) -> Tracer:
 
 def _mean(value: Any, axis: reduction.Axis, keepdims: bool, dtype: np.dtype | None) -> Tracer:
     node = _node(value)
-    count = math.prod(number(node.shape[mode]) for mode in reduction.reduced_modes(node, axis))
+    count = reduction.reduced_count(node, axis)
     dtype = dtype or (node.dtype if node.dtype.kind in "fc" else np.dtype(float))
     total = reduction.reduce(node, "add", axis, keepdims, np.result_type(dtype, np.float32))
     return (Tracer(total) / float(count)).astype(dtype)
@@ -122,14 +142,37 @@ def _subscript(value: Any, *key: Any) -> Tracer:
     at = dots[0] if dots else len(key)
     parts = [*key[:at], *[slice(None)] * (node.ndim - named), *key[at + 1 :]]
     given = [part for part in parts if part is not None]
-    arrays = [mode for mode, part in enumerate(given) if isinstance(part, Tracer | np.ndarray)]
-    if len(arrays) == 1 and all(isinstance(part, slice | Tracer | np.ndarray) for part in parts):
-        wanted, parts[arrays[0]] = parts[arrays[0]], slice(None)
-        return Tracer(indexing.take(_subscript(value, *parts).node, _node(wanted), arrays[0]))
+    arrays = list(filter(_is_array, given))
+    if len(arrays) > 1:
+        raise TypeError("a subscript takes one array of positions at most: index one mode at a time")
+    if arrays:
+        return _taken(value, parts, is_apart=_are_apart(key))
     node = indexing.select(node, [indexing.selector(part, node.shape[m], m) for m, part in enumerate(given)])
     modes = iter(node.output)
     kept = [part for part in parts if part is None or isinstance(part, slice)]
     return Tracer(contraction.rearranged(node, [None if part is None else next(modes) for part in kept]))
+
+
+def _is_array(part: Any) -> bool:
+    return hasattr(part, "shape") and not isinstance(part, np.generic)
+
+
+def _are_apart(key: tuple) -> bool:
+    """Whether a slice, None or '...' parts an array from an integer. NumPy then puts the array's modes first."""
+    places = [n for n, part in enumerate(key) if not (part is None or part is ... or isinstance(part, slice))]
+    return places[-1] - places[0] >= len(places)
+
+
+def _taken(value: Any, parts: list, is_apart: bool) -> Tracer:
+    at = next(n for n, part in enumerate(parts) if _is_array(part))
+    mode, wanted = sum(part is None or isinstance(part, slice) for part in parts[:at]), _node(parts[at])
+    node = indexing.take(_subscript(value, *parts[:at], slice(None), *parts[at + 1 :]).node, wanted, mode)
+    own = range(mode, mode + wanted.ndim) if is_apart else ()
+    return Tracer(contraction.rearranged(node, [*own, *(other for other in node.output if other not in own)]))
+
+
+def _composite(function: Callable, rest: tuple[tuple, dict], *tensors: Any) -> Any:
+    return function(*map(lift, tensors), *rest[0], **rest[1])
 
 
 def _on_nodes(build: Callable, tensors: int = 1) -> Callable:
@@ -145,6 +188,8 @@ def _on_nodes(build: Callable, tensors: int = 1) -> Callable:
 OPERATIONS: dict[str, Callable] = {
     "einsum": _einsum,
     "elementwise": _elementwise,
+    "composite": _composite,
+    "broadcast": _on_nodes(broadcast),
     "map": _map,
     "astype": _astype,
     "detach": _on_nodes(detach),

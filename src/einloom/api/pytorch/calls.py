@@ -126,7 +126,8 @@ class RecordedCall(Call):
             values = _Recorded.apply(self, operands, watched, frames, *links)
             results = [frame(own) for frame, own in zip(frames, values)]
         else:
-            results = [*self.forward(*operands)]
+            with torch.no_grad():  # or the pass would be a recorded call in turn
+                results = [*self.forward(*operands)]
         return self._arranged([*map(self._returned_as, results)])
 
     def _returned_as(self, result: Any) -> Any:
