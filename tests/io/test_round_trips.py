@@ -20,7 +20,7 @@ def awkward(dtype):
         info = np.iinfo(dtype)
         return np.array([info.min, info.max, info.max - 1, 0, 1, 2, 3, 4], dtype)
     info = np.finfo(dtype)
-    parts = np.array([info.max, info.smallest_subnormal, 0.1, -0.0, 0.0, np.inf, -np.inf, np.nan], info.dtype)
+    parts = np.array([info.max, info.smallest_subnormal, 0.1, -0.0, 0.0, -np.inf, -np.nan, np.nan], info.dtype)
     return np.stack([parts, np.roll(parts, 1)], axis=1).view(dtype).ravel() if dtype.kind == "c" else parts
 
 

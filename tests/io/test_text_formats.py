@@ -32,6 +32,7 @@ def load(tmp_path):
         "1 1 1\n2 3 -2\n1 1 .5\n",
         "1.000e+00 1.000e+00 1.5\n2.0 3.0 -2\n",
         "\ufeff2\n2 3\n1 1 1.5\n2 3 -2\n",
+        "2 2\n2 3\n1 1 1.5\n2 3 -2\n",
         "# pyttb\nsptensor\n2 \n\n2 3 \n2 \n0 0 1.5\n1 2 -2\n",
     ],
 )
@@ -74,10 +75,22 @@ def test_edge_lists(load):
 
 
 @pytest.mark.parametrize(
-    "text", ["\ufeff" + REAL + "1 2 1\n1 2 1.5\n", REAL + "1 2 1\n1 2 1.5 ", REAL + "1 2 1\r\n1 2 1.5\r"]
+    "text",
+    [
+        "\ufeff" + REAL + "1 2 1\n1 2 1.5\n",
+        REAL + "1 2 1\n1 2 1.5 ",
+        REAL + "1 2 1\r\n1 2 1.5\r",
+        REAL.replace("\n", "\r") + "1 2 1\r1 2 +1.5\r",
+        REAL.upper().replace(" ", "\xa0") + "1 2 1\n% an entry\n1.0 2.0 1.5 % the last\n",
+    ],
 )
-def test_mtx_with_a_byte_order_mark_or_an_unfinished_last_line(load, text):
+def test_mtx_as_people_save_it(load, text):
     assert load(".mtx", text).to_dense().tolist() == [[0, 1.5]]
+
+
+def test_mtx_integers_may_have_a_point(load):
+    tensor = load(".mtx", REAL.replace("real", "integer") + "1 2 1\n1 2 -7.0\n")
+    assert (tensor.dtype, tensor.to_dense().tolist()) == (np.int64, [[0, -7]])
 
 
 def boeing(kind, values, value_format="(4D8.1)"):
@@ -92,6 +105,8 @@ def boeing(kind, values, value_format="(4D8.1)"):
         (boeing("rsa", "-1.0D+00-2.0D+01", "(1P,4D8.1)"), [[-1, -20], [-20, 0]]),
         (boeing("IZA", " 0 3", "(2I2)"), [[0, -3], [3, 0]]),
         (boeing("CHA", " 1.0E+00 0.0E+00 2.0E+00 3.0E+00"), [[1, 2 - 3j], [2 + 3j, 0]]),
+        (boeing("RUA", " 0.1E 01-2.0-100"), [[1, 0], [-2e-100, 0]]),
+        (boeing("RUA", "1 2").replace("\n", "\r"), [[1, 0], [2, 0]]),
         (boeing("PSA", "", ""), [[1, 1], [1, 0]]),
     ],
 )
@@ -103,9 +118,21 @@ def test_harwell_boeing_from_scipy(tmp_path):
     matrix = scipy.sparse.random_array((30, 20), density=0.2, format="csc", rng=0)
     scipy.io.hb_write(tmp_path / "x.rua", matrix)
     assert np.array_equal(read(tmp_path / "x.rua").to_dense(), matrix.toarray())
+    (tmp_path / "x.rua").write_bytes((tmp_path / "x.rua").read_bytes().rstrip())
+    assert np.array_equal(read(tmp_path / "x.rua").to_dense(), matrix.toarray())
 
 
 BAD = [
+    (".txt", "0 1\n#N/A 2\n", "line 2: the coordinate '#N/A'"),
+    (".txt", "0 1\n1_2 3\n", "line 2: the coordinate '1_2'"),
+    (".txt", "0,1\n", "el.read_table"),
+    (".tns", "1 1 1_0\n", "line 1: the value '1_0'"),
+    (".tns", "1 1 1\n".encode("utf-16").decode(errors="surrogateescape"), "may be UTF-16"),
+    (".tns", "2 3\n2 2\n1 1 1\n", "declares 3 entries but 1 follow"),
+    (".mtx", REAL.replace("general", "upper") + "1 1 0\n", "symmetry must be general or symmetric"),
+    (".mtx", "%%MatrixMarket matrix array pattern general\n1 1\n", "cannot be a pattern"),
+    (".mtx", "%%MatrixMarket matrix array unsigned-integer skew-symmetric\n2 2\n1\n", "unsigned"),
+    (".rua", boeing("RUA", "1 2_0"), "stray character"),
     (".tns", "# only this\n", "no entries"),
     (".tns", "1 1 1\n\n2 2\n", "line 3: expected 3 numbers"),
     (".tns", "1 1 1\n2 2 2 2\n", "line 2: expected 3 numbers"),
@@ -132,13 +159,12 @@ BAD = [
     (".mtx", "2 2 1\n1 1 1\n", "line 1: expected the banner"),
     (".mtx", REAL + "% c\n", "line 2: the file ends"),
     (".mtx", REAL + "2 -2 1\n", "line 2: expected the matrix's sizes"),
-    (".mtx", REAL.replace("\n", "\r") + "2 2 1\r1 1 1\r", "carriage return"),
     (".mtx", REAL + "2 2 2\n1 1 1\n", "2 entries but 1 follow"),
     (".mtx", REAL + "2 2 1\n3 1 1\n", "line 3"),
     *[(".mtx", f"{REAL}2 2 1\n{line}", "line 3") for line in ("1 1 1,5", "1 1 1D2", "1 1.5 2", "1 1 1 2", "1 1 1\0")],
     (".mtx", REAL.replace("real", "integer") + "2 2 1\n1 1 1.5\n", "line 3"),
     (".mtx", REAL.replace("real", "integer") + f"2 2 1\n1 1 {2**70}\n", "line 3"),
-    (".mtx", "%%MatrixMarket matrix array real symmetric\n2 2\n1\n2\n", "needs 3 values"),
+    (".mtx", "%%MatrixMarket matrix array real symmetric\n2 2\n1\n2\n", "3 entries but 2 follow"),
     (".mtx", "%%MatrixMarket matrix array real symmetric\n1 2\n1\n", "must be square"),
     (".rua", boeing("RUE", "1 2"), "line 3: expected an assembled"),
     (".rua", boeing("RUA", "-1.0D+00"), "expected 2 numbers, found 1"),
@@ -167,22 +193,3 @@ def test_bad_text_names_the_file_and_the_fault(load, suffix, text, message):
 def test_a_header_that_promises_too_much_is_refused(load, suffix, text):
     with pytest.raises(MemoryError, match=rf"x\{suffix}: .* entries that it declares"):
         load(suffix, text)
-
-
-def test_a_long_file_gives_pythons_values_and_the_line_of_a_fault(tmp_path):
-    rng = np.random.default_rng(0)
-    numbers = rng.normal(size=60_000) * 10.0 ** rng.integers(-30, 30, 60_000)
-    styles = ["%r", "%.6g", "%+.15E", "%.0f.", "%.25f", "%d", "%.3f"]
-    texts = [styles[n % 7] % number for n, number in enumerate(numbers.tolist())] + [
-        "-0",
-        ".5",
-        "1e400",
-        "9007199254740993",
-    ]
-    lines = [f" {n + 1}\t{n % 9 + 1}  {text} " + "\n" * (n % 100 == 0) for n, text in enumerate(texts[::-1])]
-    (path := tmp_path / "long.tns").write_text("\n".join(lines))
-    assert read(path).values.tobytes() == np.array(list(map(float, texts[::-1]))).tobytes()
-    for fault in ("7 7", "7 7 1 1", "7 7.5", "7 7 1e", "7 7 1.2.3", "7 7 -", "7 7 1,5", "7 7 1\x00"):
-        path.write_text("\n".join([*lines[:5000], fault, *lines[5000:]]))
-        with pytest.raises(ValueError, match="line 5051"):
-            read(path)

@@ -1,17 +1,20 @@
 """A sparse tensor as plain arrays, which is all that the formats know of one."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from einloom.api.labels import Labels
 from einloom.machine.memory import require_memory
 
+MIRRORS: dict[str, Callable] = {"symmetric": np.positive, "skew-symmetric": np.negative, "hermitian": np.conjugate}
+
 
 class Entries(NamedTuple):
-    """Stored entries in any order. `coords` is 0-based and has shape (ndim, nnz)."""
+    """Stored entries in any order. `coords` is 0-based: an array of shape (ndim, nnz), or a list of its rows."""
 
-    coords: np.ndarray
+    coords: Any
     values: np.ndarray
     shape: tuple[int, ...]
     labels: Labels | None = None
@@ -31,6 +34,22 @@ def expand_pointers(pointers: np.ndarray, extent: int, nnz: int) -> np.ndarray:
     if pointers[0] != 0 or pointers[-1] != nnz or (pointers[1:] < pointers[:-1]).any():
         raise ValueError(f"the pointers do not rise from the first to the last of the {nnz} entries")
     return np.repeat(np.arange(extent), np.diff(pointers))
+
+
+def mirror_of(values: np.ndarray, symmetry: str) -> np.ndarray:
+    """The values across the diagonal."""
+    if symmetry == "skew-symmetric" and values.dtype.kind == "u":
+        raise ValueError("a skew-symmetric matrix cannot be of unsigned integers")
+    return MIRRORS[symmetry](values)
+
+
+def mirrored(coords: list[np.ndarray], values: np.ndarray, symmetry: str) -> tuple[list[np.ndarray], np.ndarray]:
+    """All entries of a matrix of which one triangle is listed, unless it is "general"."""
+    if symmetry == "general":
+        return coords, values
+    apart = coords[0] != coords[1]
+    both = [np.concatenate([own, other[apart]]) for own, other in zip(coords, coords[::-1])]
+    return both, np.concatenate([values, mirror_of(values[apart], symmetry)])
 
 
 def require_room(count: int, itemsize: int) -> None:

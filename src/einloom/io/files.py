@@ -74,7 +74,7 @@ def read(
                 content: Entries | np.ndarray = _LIST_READERS[suffix](stream, base, shape)
             else:
                 content = _READERS[suffix](stream)
-            stream.read()  # gzip compares its checksum only on reaching the end
+            stream.seek(0, os.SEEK_END)  # gzip compares its checksum only on reaching the end
         return SparseTensor(*content) if isinstance(content, Entries) else content
 
 
@@ -121,7 +121,9 @@ def _format_of(path: Path, known: Collection[str], verb: str) -> tuple[str, bool
     name = path.name.lower()
     suffix = Path(name.removesuffix(".gz")).suffix
     if suffix not in known:
-        raise ValueError(f"{path}: the suffix must be one that einloom {verb}: {' '.join(known)}, with or without .gz")
+        listed = " ".join(own for own in known if own not in harwell_boeing.SUFFIXES[1:])
+        hint = "; el.read_table reads tables" * (verb == "reads")
+        raise ValueError(f"{path}: the suffix must be one that einloom {verb}: {listed}, with or without .gz{hint}")
     return suffix, name.endswith(".gz")
 
 

@@ -5,23 +5,26 @@ the collection. So the sections are cut out here, and NumPy converts them.
 """
 
 import re
+from contextlib import suppress
 from io import BufferedIOBase
 from itertools import islice
 
 import numpy as np
 
-from einloom.io.entries import Entries, expand_pointers, require_room
+from einloom.io.entries import Entries, expand_pointers, mirrored, require_room
 
-SUFFIXES = (".rua", ".rsa", ".rra", ".rza", ".pua", ".psa", ".pra", ".cua", ".csa", ".cha", ".hb", ".rb")
+SUFFIXES = (*(f".{field}{symmetry}a" for field in "rcpi" for symmetry in "urszh"), ".hb", ".rb")
 
 _LINE_COUNTS = re.compile(rb"\s*\d+\s+(\d+)\s+(\d+)\s+(\d+)(?:\s+(\d+))?\s*")
 _SIZES = re.compile(rb"\s*([RCPI])([URSZH])A\s+(\d+)\s+(\d+)\s+(\d+)(?:\s+\d+)?\s*")
 _FORMAT = re.compile(rb"(\d*)[IEDFG](\d+)")  # fields a line and characters a field, as in (1P,4E20.12)
-_MIRRORS = {b"S": np.positive, b"Z": np.negative, b"H": np.conjugate}
+_SYMMETRIES = {b"S": "symmetric", b"Z": "skew-symmetric", b"H": "hermitian"}
+_BARE_EXPONENT = re.compile(rb"(?<=[\d.])(?=[-+]\d{3}$)")  # Fortran drops the letter before three digits
 
 
 def read(stream: BufferedIOBase) -> Entries:
-    _, second, third, fourth = (stream.readline().upper() for _ in range(4))
+    lines = (line for text in stream for line in text.splitlines(keepends=True))
+    _, second, third, fourth = (next(lines, b"").upper() for _ in range(4))
     if not (line_counts := _LINE_COUNTS.fullmatch(second)):
         raise ValueError(f"line 2: expected the number of lines in each section, found {second[:80]!r}")
     if not (sizes := _SIZES.fullmatch(third)):
@@ -39,34 +42,36 @@ def read(stream: BufferedIOBase) -> Entries:
         raise ValueError(f"line 4: expected {len(sections)} Fortran formats, found {fourth[:80]!r}")
     line = 5
     if right_hand_sides:
-        stream.readline()
+        next(lines, b"")
         line += 1
     arrays = []
     for (count, dtype), length, (repeat, width) in zip(sections, lengths, formats):
-        arrays.append(_numbers(list(islice(stream, length)), line, count, dtype, repeat, width))
+        arrays.append(_numbers(list(islice(lines, length)), line, count, dtype, repeat, width))
         line += length
 
-    coords = np.array([arrays[1] - 1, expand_pointers(arrays[0] - 1, columns, nnz)])
+    coords = [arrays[1] - 1, expand_pointers(arrays[0] - 1, columns, nnz)]
     values = np.ones(nnz) if field == b"P" else arrays[2].view(complex) if field == b"C" else arrays[2]
-    if symmetry in _MIRRORS:
-        off_diagonal = coords[0] != coords[1]
-        values = np.concatenate([values, _MIRRORS[symmetry](values[off_diagonal])])
-        coords = np.concatenate([coords, coords[::-1, off_diagonal]], axis=1)
-    return Entries(coords, values, (rows, columns))
+    return Entries(*mirrored(coords, values, _SYMMETRIES.get(symmetry, "general")), (rows, columns))
 
 
 def _numbers(lines: list[bytes], first_line: int, count: int, dtype: type, repeat: int, width: int) -> np.ndarray:
     """Convert one section. Some writers stray from their declared width, and others fill it, leaving no spaces."""
     where = f"lines {first_line} to {first_line + max(len(lines) - 1, 0)}"
-    if lines and not lines[-1].endswith(b"\n") and len(lines[-1]) % max(width, 1):
-        raise ValueError(f"{where}: the file seems to end inside a number; if not, add a final newline")
-    lines = [line.rstrip().upper().replace(b"D", b"E") for line in lines]
+    if lines and not lines[-1].endswith((b"\n", b"\r")):
+        written = len(lines[0].rstrip()) // max(repeat, 1) if len(lines) > 1 else width
+        if len(lines[-1]) % max(written, 1):
+            raise ValueError(f"{where}: the file seems to end inside a number; if not, add a final newline")
+    lines = [line.rstrip().upper().replace(b"D", b"E").replace(b"E ", b"E+") for line in lines]
     fields = b" ".join(lines).split()
     if len(fields) != count and width:
         fields = [line[at : at + width] for line in lines for at in range(0, min(len(line), repeat * width), width)]
     if len(fields) != count:
         raise ValueError(f"{where}: expected {count} numbers, found {len(fields)}; is the file cut off?")
+    if any(stray in line for line in lines for stray in b"\0_"):  # which NumPy would pass over
+        raise ValueError(f"{where}: a number has a stray character")
     try:
-        return np.array(fields, dtype=bytes).astype(dtype)
+        with suppress(ValueError):
+            return np.array(fields, dtype=bytes).astype(dtype)
+        return np.array([_BARE_EXPONENT.sub(b"E", field) for field in fields], dtype=bytes).astype(dtype)
     except (ValueError, OverflowError) as error:
         raise ValueError(f"{where}: {error}") from error

@@ -1,174 +1,136 @@
-"""Text with one entry a line, coordinates and then a value, as in .tns files and edge lists."""
+"""Text with one entry a line, coordinates and then a value, as in .tns and .mtx files and edge lists."""
 
 import operator
-import re
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from decimal import Decimal
+from codecs import BOM_UTF8
+from collections.abc import Iterator, Sequence
 from functools import partial
-from io import BufferedIOBase, BufferedReader, TextIOWrapper
-from itertools import islice, takewhile
-from typing import Any, NamedTuple, cast
+from io import BufferedIOBase
+from itertools import islice
 
 import numpy as np
 
 from einloom.distributed.transport import ALONE, Transport
-from einloom.io.portions import Portion, lines_before
+from einloom.io.portions import blocks, lines_before, portion
+from einloom.io.rows import Form, Row, fields_of, parse_lines, rows_of, split_lines
 from einloom.io.scanning import scan
+from einloom.machine.memory import require_memory
 
-# Characters parsed in one call: enough to hide the call, and few enough to go over again in Python if it fails.
-BLOCK = 1 << 18
-GROWTH = 8  # the arrays of entries grow by one part in this many
-_COMMENT = re.compile(r"(?<!\S)[#%]")  # not inside a field, where it would turn "1.#INF" into 1
-_PARSERS = {"i": int, "u": int, "f": float, "c": complex}
-
-
-class Row(NamedTuple):
-    """A line that is neither blank nor only a comment."""
-
-    line: int
-    fields: list[str]
-
-    def error(self, problem: str) -> ValueError:
-        return ValueError(f"line {self.line}: {problem}: {' '.join(self.fields)[:80]!r}")
+GENERATED_FROM = 1 << 18  # bytes of a file, which NumPy parses in less time than the scanner takes to compile
 
 
 class Listing:
-    """A file of rows. Every method starts again from its top; `header` counts the rows before the first entry.
-
-    Each rank of the `team` parses a portion of the entries.
-    """
+    """A file of rows, of which the first `header` are no entries. Each rank of the `team` parses some of the rest."""
 
     def __init__(self, stream: BufferedIOBase, team: Transport = ALONE) -> None:
-        self._text = self._own = TextIOWrapper(cast(Any, stream), encoding="utf-8-sig", errors="replace")
-        self.team, self.header, self._first_line = team, 0, 1
-        self.ends_in_newline = True  # known after `parse`
-        if team.ranks > 1:
-            portion = Portion(stream, team)
-            self._own = TextIOWrapper(
-                BufferedReader(portion, BLOCK), "utf-8" if portion.start else "utf-8-sig", "replace"
-            )
-            blocks = iter(partial(self._own.read, BLOCK), "")
-            self._first_line += lines_before(team.together(lambda: sum(text.count("\n") for text in blocks)), team)
+        self._stream, self.team, self.header = stream, team, 0
+        # Known after `parse`. Each block has its start, its stop and the number of entries up to there.
+        self._blocks: list[tuple[int, int, int]] = []
+        self._ends_in_newline = True
 
-    def __enter__(self) -> "Listing":
-        return self
+    def _top(self) -> Iterator[tuple[str, int]]:
+        """Each line, and the offset of its end."""
+        offset = self._stream.seek(0)
+        for text in self._stream:
+            for line in text.splitlines(keepends=True):
+                yield line.decode("utf-8" if offset else "utf-8-sig", "replace"), (offset := offset + len(line))
 
-    def __exit__(self, *_: object) -> None:
-        self._text.detach()  # the stream stays its owner's to close
+    def _before(self, rows: int) -> Iterator[tuple[str, int]]:
+        """The first `rows` rows, and the other lines up to the next."""
+        for line, offset in self._top():
+            if (rows := rows - bool(fields_of(line))) < 0:
+                return
+            yield line, offset
 
     def comments(self) -> str:
         """Return all that comes before the first row."""
-        self._text.seek(0)
-        return "".join(takewhile(lambda line: not _fields(line), self._text))
+        return "".join(line for line, _ in self._before(0))
 
-    def rows(self, start: int, stop: int) -> list[Row]:
-        self._text.seek(0)
-        return list(islice(_rows(self._text, 1), start, stop))
+    def rows(self, count: int) -> list[Row]:
+        return list(islice(rows_of(line for line, _ in self._top()), count))
 
-    def parse(self, ndim: int, dtype: np.dtype | None) -> tuple[np.ndarray, np.ndarray]:
-        """Return the entries' coordinates as written, and their values: ones if `dtype` is None, for no column."""
-        parsed = self.team.together(lambda: self._parse(ndim, dtype))
-        self.ends_in_newline = all(self.team.share(self.ends_in_newline))
-        return parsed
+    def parse(self, form: Form) -> tuple[list[np.ndarray], np.ndarray]:
+        """Return each mode's coordinates as written, and the values: ones for no number, and complex for two."""
+        return self.team.together(lambda: self._parse(form))
 
-    def _to_entries(self) -> int:
-        """Go to this rank's first line after the header, and return its number."""
-        rows = self.rows(0, self.header + 1)
-        line = rows[-1].line + (len(rows) == self.header) if rows else 1  # of the first entry, if there is one
-        self._own.seek(0)
-        for _ in range(self._first_line, line):
-            self._own.readline()
-        return max(line, self._first_line)
+    def _parse(self, form: Form) -> tuple[list[np.ndarray], np.ndarray]:
+        self._stream.seek(0)
+        first = len(BOM_UTF8) * (self._stream.read(len(BOM_UTF8)) == BOM_UTF8)
+        for line, first in self._before(self.header):  # noqa: B007
+            self._ends_in_newline = line.endswith(("\n", "\r"))
+        entries, self._blocks = _Growing(form), []
+        for start, text in blocks(self._stream, *portion(self._stream, first, self.team)):
+            scanned = scan(text, form) if start + len(text) >= GENERATED_FROM else None
+            for piece in scanned or [parse_lines(split_lines(text), form, partial(lines_before, self._stream, start))]:
+                entries.append(*piece)
+            self._blocks.append((start, start + len(text), entries.count))
+            self._ends_in_newline = text.endswith((b"\n", b"\r"))
+        return entries.finished()
 
-    def _parse(self, ndim: int, dtype: np.dtype | None) -> tuple[np.ndarray, np.ndarray]:
-        record = np.dtype([("coords", np.int64, (ndim,)), *([] if dtype is None else [("value", dtype)])])
-        line = self._to_entries()
-        # Grown in place, in the narrowest type so far, since a large file's entries should be in memory only once.
-        coords, values, count = np.empty((0, ndim), np.int32), np.empty(0, dtype), 0
-        while text := self._own.read(BLOCK) + self._own.readline():
-            scanned = scan(text, ndim, dtype is not None) if len(text) >= BLOCK and values.dtype == float else None
-            new_coords, new_values = scanned or _parse_block(text.split("\n"), line, record)
-            line, start, count = line + text.count("\n"), count, count + len(new_coords)
-            self.ends_in_newline = text.endswith("\n")
-            if not -(2**31) < new_coords.min(initial=0) <= new_coords.max(initial=0) < 2**31:
-                coords = coords.astype(np.int64, copy=False)
-            if count > len(values):
-                _resize(coords, values, count + count // GROWTH)
-            coords[start:count], values[start:count] = new_coords, new_values
-        _resize(coords, values, count)
-        return coords.T, values
+    def require_count(self, declared: int, own: int) -> None:
+        if declared != (found := sum(self.team.share(own))):
+            raise ValueError(f"the header declares {declared} entries but {found} follow; was it cut off or edited?")
 
-    def rebase(self, coords: np.ndarray, base: int, shape: Sequence[int] | None) -> tuple[int, ...]:
+    def require_newline(self) -> None:
+        if not all(self.team.share(self._ends_in_newline)):
+            raise ValueError("the last line has lost its newline, so its value may be cut off; if not, add one")
+
+    def rebase(self, coords: list[np.ndarray], base: int, shape: Sequence[int] | None) -> tuple[int, ...]:
         """Make `coords` count from 0, in place. Return `shape`, which they must fit, or else the least that they do."""
-        if min(self.team.share(coords.min(initial=base))) < base:
-            self._refuse(coords < base, f"a coordinate is below the first, which is {base}")
-        coords -= int(base)
+        if min(self.team.share(min(column.min(initial=base) for column in coords))) < base:
+            self._refuse([column < base for column in coords], f"a coordinate is below the first, which is {base}")
+        for column in coords:
+            column -= int(base)
         least = tuple(map(max, zip(*self.team.share([int(column.max(initial=-1)) + 1 for column in coords]))))
         shape = least if shape is None else tuple(map(operator.index, shape))
         if len(shape) != len(coords) or not all(0 <= extent < 2**63 for extent in shape):
             raise ValueError(f"{shape} is not a shape for entries with {len(coords)} coordinates")
         if any(needed > extent for needed, extent in zip(least, shape)):
-            outside = coords >= np.array(shape)[:, None]
+            outside = [column >= extent for column, extent in zip(coords, shape)]
             self._refuse(outside, f"a coordinate lies outside the shape {shape}, counting from {base}")
         return shape
 
-    def _refuse(self, wrong: np.ndarray, problem: str) -> None:
+    def _refuse(self, wrong: list[np.ndarray], problem: str) -> None:
         """Raise for the row of the first entry that has a wrong coordinate."""
 
         def refuse() -> None:
-            if wrong.any():
-                rows = _rows(self._own, self._to_entries())
-                raise next(islice(rows, int(wrong.any(axis=0).argmax()), None)).error(problem)
+            for entry in np.flatnonzero(np.any(wrong, axis=0))[:1].tolist():
+                start, stop, count = next(block for block in self._blocks if block[2] > entry)
+                self._stream.seek(start)
+                rows = rows_of(split_lines(self._stream.read(stop - start)), partial(lines_before, self._stream, start))
+                raise list(rows)[entry - count].error(problem)
 
         self.team.together(refuse)
 
 
-def _resize(coords: np.ndarray, values: np.ndarray, entries: int) -> None:
-    coords.resize((entries, coords.shape[1]), refcheck=False)
-    values.resize(entries, refcheck=False)
+class _Growing:
+    """Entries in the narrowest type so far. The arrays double one at a time, and room to spare is never touched."""
 
+    def __init__(self, form: Form) -> None:
+        self.coords = [np.empty(0, np.int32) for _ in range(form.ndim)]
+        self.values, self.count = np.empty((0, form.numbers), form.dtype), 0
 
-def _fields(line: str) -> list[str]:
-    return _COMMENT.split(line, maxsplit=1)[0].split()
+    def append(self, coords: np.ndarray, values: np.ndarray) -> None:
+        start, self.count = self.count, self.count + len(values)
 
+        def fitted(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+            if len(array) >= self.count and array.dtype == dtype:
+                return array
+            larger = np.empty((2 * self.count, *array.shape[1:]), dtype)
+            larger[:start] = array[:start]
+            return larger
 
-def _rows(lines: Iterable[str], first_line: int) -> Iterator[Row]:
-    return (Row(number, fields) for number, line in enumerate(lines, first_line) if (fields := _fields(line)))
+        if self.count > len(self.values):
+            held = sum(array.nbytes for array in (*self.coords, self.values))
+            require_memory(held, f"reading on after {start:,} entries", "use more ranks or a larger machine")
+        for mode, column in enumerate(coords):
+            is_narrow = -(2**31) < column.min(initial=0) <= column.max(initial=0) < 2**31
+            self.coords[mode] = fitted(self.coords[mode], self.coords[mode].dtype if is_narrow else column.dtype)
+            self.coords[mode][start : self.count] = column
+        self.values = fitted(self.values, values.dtype)
+        self.values[start : self.count] = values
 
-
-def _parse_block(lines: list[str], first_line: int, record: np.dtype) -> tuple[np.ndarray, Any]:
-    block = None
-    if any(map(_fields, lines)):
-        with suppress(ValueError), warnings.catch_warnings():
-            # Before 2.3, NumPy reads the integer "1.5" as 1 and only warns.
-            warnings.filterwarnings("error", r"loadtxt\(\): Parsing an integer via a float")
-            block = np.loadtxt(lines, record, comments=None, ndmin=1)
-    if block is None:
-        block = np.array([_parse_row(row, record) for row in _rows(lines, first_line)], record)
-    return block["coords"], block["value"] if len(record.names or ()) > 1 else 1
-
-
-def _parse_row(row: Row, record: np.dtype) -> tuple[Any, ...]:
-    """Parse what `np.loadtxt` will not, such as comments or the coordinate "1.0e+00", or say what is wrong with it."""
-    (ndim,) = record["coords"].shape
-    width = ndim + ("value" in (record.names or ()))
-    if len(row.fields) != width:
-        raise row.error(f"expected {width} numbers with spaces or tabs between them, found {len(row.fields)}")
-    coords = [_coordinate(row, field) for field in row.fields[:ndim]]
-    if width == ndim:
-        return (coords,)
-    dtype = record["value"]
-    try:
-        return coords, dtype.type(_PARSERS[dtype.kind](row.fields[-1]))
-    except (ValueError, OverflowError):
-        raise row.error(f"the value {row.fields[-1][:40]!r} is not a number of type {dtype}") from None
-
-
-def _coordinate(row: Row, field: str) -> int:
-    with suppress(ArithmeticError):
-        number = Decimal(field)
-        if abs(number) < 2**63 and number == int(number):
-            return int(number)
-    raise row.error(f"the coordinate {field[:40]!r} is not a whole number below 2^63")
+    def finished(self) -> tuple[list[np.ndarray], np.ndarray]:
+        coords, values = [column[: self.count] for column in self.coords], self.values[: self.count]
+        if not values.shape[1]:
+            return coords, np.ones(self.count)
+        return coords, (values.view(complex) if values.shape[1] == 2 else values)[:, 0]

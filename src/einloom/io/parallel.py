@@ -47,7 +47,8 @@ def read_entries(path: Path, reader: Callable[..., Entries | np.ndarray | None])
 
     def portion() -> Entries | np.ndarray | None:
         with path.open("rb") as stream:
-            return reader(stream, team=world())
+            own = reader(stream, team=world())
+        return own._replace(coords=np.array(own.coords)) if isinstance(own, Entries) else own
 
     with reading(path):
         found: list[Any] = [world().together(portion)]  # from which the entries are taken, so that they can be freed

@@ -1,45 +1,37 @@
-"""Sharing out the lines of a text file among the ranks that read it."""
+"""Cutting a text file into whole lines: a portion for each rank, and blocks to parse at a time."""
 
-import io
-from typing import Any, BinaryIO
+import sys
+from collections.abc import Iterator
+from io import SEEK_END, BufferedIOBase
 
 from einloom.distributed.transport import Transport
 
-
-class Portion(io.RawIOBase):
-    """The lines that start in this rank's share of a file's bytes from `first` on, as a file of their own."""
-
-    def __init__(self, stream: BinaryIO | io.BufferedIOBase, team: Transport, first: int = 0) -> None:
-        size = stream.seek(0, io.SEEK_END) - first
-
-        def line_start(rank: int) -> int:
-            if not (offset := size * rank // team.ranks):
-                return first
-            stream.seek(first + offset - 1)
-            stream.readline()
-            return stream.tell()
-
-        self._stream, self.start, self._stop = stream, line_start(team.rank), line_start(team.rank + 1)
-        self._at = self.start
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._at = (self.start, self._at, self._stop)[whence] + offset
-        return self._at - self.start
-
-    def readinto(self, buffer: Any) -> int:
-        before = self._stream.tell()  # which another reader of the stream may rely on
-        self._stream.seek(self._at)
-        count = self._stream.readinto(memoryview(buffer)[: self._stop - self._at])  # type: ignore[union-attr]
-        self._at = self._at + count
-        self._stream.seek(before)
-        return count
+BLOCK = 1 << 21  # bytes: a millisecond of parsing, which hides the calls around it, while the text stays in the cache
 
 
-def lines_before(own: int, team: Transport) -> int:
-    return sum(team.share(own)[: team.rank])
+def portion(stream: BufferedIOBase, first: int, team: Transport) -> tuple[int, int]:
+    """Where the lines start and stop that begin in this rank's share of the bytes from `first` on."""
+    if team.ranks == 1:
+        return first, sys.maxsize  # finding the end would mean decompressing it all
+    size = stream.seek(0, SEEK_END) - first
+
+    def line_start(rank: int) -> int:
+        if not (offset := size * rank // team.ranks):
+            return first
+        return stream.seek(first + offset - 1) + len(stream.readline())
+
+    return line_start(team.rank), line_start(team.rank + 1)
+
+
+def blocks(stream: BufferedIOBase, start: int, stop: int) -> Iterator[tuple[int, bytes]]:
+    """The lines between two offsets, a block at a time, with the offset of each block."""
+    stream.seek(start)
+    while text := stream.read(min(BLOCK, stop - start)):
+        if start + len(text) < stop:
+            text += stream.readline(stop - start - len(text))
+        yield start, text
+        start += len(text)
+
+
+def lines_before(stream: BufferedIOBase, offset: int) -> int:
+    return sum(text.count(b"\n") + text.count(b"\r") - text.count(b"\r\n") for _, text in blocks(stream, 0, offset))

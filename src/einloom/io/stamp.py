@@ -37,6 +37,15 @@ def wide_type(dtype: np.dtype) -> np.dtype:
     return wide
 
 
+def with_signed_nans(text: bytes, values: np.ndarray) -> bytes:
+    """`text` lists `values`. Python and SciPy print no sign before a NaN, though arithmetic gives most NaNs one."""
+    if not np.isnan(values).any():
+        return text
+    parts = np.ascontiguousarray(values).view(float)
+    signs = iter(np.signbit(parts[np.isnan(parts)]).tolist())
+    return re.sub(rb"(?i)-?(\+?nan)", lambda found: b"-nan" if next(signs) else found[1], text)
+
+
 def narrow(values: np.ndarray, dtype: np.dtype, team: Transport = ALONE) -> np.ndarray:
     """Return `values` in the stamped type, unless the file has since been given values that this would change."""
     with np.errstate(all="ignore"):
