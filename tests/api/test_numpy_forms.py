@@ -116,6 +116,17 @@ def test_pytorchs_functions_point_to_numpys():
         el.program(lambda x: torch.relu(x))(weights)
 
 
+def test_pytorchs_habits_that_would_go_wrong_get_a_warning():
+    weights = torch.ones(2, 2, requires_grad=True)
+    with pytest.warns(UserWarning, match="keeps the order"):
+        el.program(lambda x: x.transpose(0, 1))(weights)
+    with pytest.warns(UserWarning, match="pass the parameters as arguments") as caught:
+        el.program(lambda x: x @ torch.tanh(weights))(torch.ones(2))
+    assert caught[0].filename == __file__
+    with warnings.catch_warnings(action="error"):
+        assert el.program(lambda x: x.astype(torch.float64) @ weights.T)(torch.ones(2)).dtype == torch.float64
+
+
 def test_a_result_without_a_gradient_from_an_operand_that_requires_one():
     x = torch.tensor(X, requires_grad=True)
     torch.testing.assert_close(el.program(lambda x: (x > 0).sum(0))(x), (x > 0).sum(0))

@@ -1,5 +1,8 @@
 import doctest
 import importlib
+import operator
+import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +13,7 @@ import einloom as el
 from tests.oracle import assert_matches, whole_numbers
 
 RNG = np.random.default_rng(0)
+SCALE = 2.0
 
 
 def test_a_program_is_traced_once_for_each_shape_and_static_argument():
@@ -48,6 +52,50 @@ def test_captured_tensors_are_read_afresh():
     assert_matches(program(vector), np.eye(40)[0] * 30)
 
 
+def test_a_name_that_is_bound_anew_is_noticed(monkeypatch):
+    class Model:
+        def shifted(self, x):
+            return x + self.shift
+
+        @el.program
+        def forward(self, x):
+            return helper(self.shifted(x)) * weights["outer"][0]
+
+    helper = el.program(lambda x: x * SCALE)
+    model, weights, x = Model(), {"outer": [np.ones(2)]}, np.ones(2)
+    model.shift = 1.0
+    assert_matches(helper(x), 2 * x)
+    assert_matches(model.forward(x), 4 * x)
+    model.shift = np.full(2, 2.0)
+    assert_matches(model.forward(x), 6 * x)
+    weights["outer"][0] = np.full(2, 10.0)
+    assert_matches(model.forward(x), 60 * x)
+    monkeypatch.setitem(globals(), "SCALE", 3.0)
+    assert_matches(model.forward(x), 90 * x)
+    assert_matches(helper(x), 3 * x)
+    helper = np.negative
+    assert_matches(model.forward(x), -30 * x)
+
+
+def test_an_equal_number_or_an_edit_in_place_needs_no_new_trace():
+    traces, scale, weights = [], 2.5, np.ones(2)
+    program = el.program(lambda x: traces.append(x.shape) or x * scale * weights)
+    for step in range(3):
+        scale, weights[:] = float("2.5"), step
+        assert_matches(program(np.ones(2)), 2.5 * weights)
+    assert len(traces) == 1
+
+
+@el.program
+def doubled(x):
+    return 2 * x
+
+
+def test_a_program_is_pickled_as_a_function_is():
+    assert pickle.loads(pickle.dumps(doubled)) is doubled
+    assert_matches(pickle.loads(pickle.dumps(el.program(operator.neg)))(np.ones(2)), -np.ones(2))
+
+
 def test_results_share_memory_with_nothing():
     x, matrix = np.arange(6.0), sp.csr_array(np.eye(3))
     results = el.program(lambda x: (x, x[1:], x.reshape(2, 3), np.real(x), (y := x + 1), y, y[:2]))(x)
@@ -66,6 +114,7 @@ def test_programs_call_programs_and_may_be_methods():
             return double(double(x)) + 1
 
     assert_matches(Model().forward(np.ones(3)), np.full(3, 5.0))
+    assert Model().forward.plan(el.spec("rows"), sizes={"rows": 3}).input_bytes == 24
 
 
 def test_a_long_program():
@@ -121,6 +170,8 @@ def test_attention_on_a_graph():
         (lambda x: x if x.sum() > 0 else -x, TypeError, "has no data"),
         (lambda x: np.sort(x), TypeError, "np.sort does not take a traced value"),
         (lambda x: np.add.reduce(x), TypeError, "operands only"),
+        (lambda x: SimpleNamespace(x=x + 1), TypeError, "not in a SimpleNamespace"),
+        (lambda x: (row for row in x), TypeError, "not in a generator"),
         (lambda x: x + np.ones(4), ValueError, r"\(2, 3\) and \(4,\) do not broadcast"),
         (lambda x: x @ x, ValueError, "inner extents"),
         (lambda x: x.reshape(4, -1), ValueError, "cannot reshape"),

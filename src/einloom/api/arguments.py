@@ -39,12 +39,21 @@ def flatten(arguments: Iterable, key: list, data: list) -> None:
             flatten(argument.values(), key, data)
         elif kind is slice:
             key.append((kind, argument.start, argument.stop, argument.step))
-        elif isinstance(argument, Hashable):
-            key.append((kind, argument))
         else:
-            if isinstance(argument, Tracer):
-                lift(argument)  # which says that its trace has ended
-            raise TypeError(f"an argument must be a tensor, a container of them or hashable, not a {kind.__name__}")
+            key.append((kind, _static(argument)))
+
+
+def _static(argument: Any) -> Hashable:
+    if isinstance(argument, Tracer):
+        lift(argument)  # which says that its trace has ended
+    try:
+        hash(argument)
+    except TypeError:
+        raise TypeError(
+            "an argument must be a tensor, a tuple, list or dictionary of them, or hashable, "
+            f"but this {type(argument).__name__} is not"
+        ) from None
+    return argument
 
 
 def rebuild(value: Any, replace: Callable[[Any], Any]) -> Any:

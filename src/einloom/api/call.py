@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from einloom.api.arguments import flatten, rebuild
+from einloom.api.bindings import Bindings
 from einloom.api.operands import Signature
 from einloom.api.results import wrapper
 from einloom.api.tracing import Slot, Trace
@@ -35,6 +36,8 @@ def _executor(plan: Plan, steps: Schedule, transport: Transport | None) -> Calla
 
 
 class Call:
+    bindings = Bindings()  # which a program fills in; a plan stays as it was made
+
     def __init__(self, traced: Trace, plan: Plan) -> None:
         self.captured, self._returned, self._signatures = traced.captured, traced.returned, traced.signatures
         self._transport = world() if traced.distributed else None

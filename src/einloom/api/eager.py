@@ -1,5 +1,6 @@
 """Single operations outside a program: each is a program of one line."""
 
+import operator
 import sys
 from typing import Any
 
@@ -103,6 +104,7 @@ def einsum_plan(
     dtype: DTypeLike | None = None,
     sparse: bool | None = None,
     semiring: str | None = None,
+    optimize: Any = None,
     **options: Any,
 ) -> ProgramPlan:
     """The plan of `einsum(*arguments)`; `options` are those of `Program.plan`. Call it with the operands alone."""
@@ -125,4 +127,4 @@ def _as_operation(
 
 def topk(tensor: Any, k: int, axis: int = -1) -> tuple[Any, Any]:
     """The `k` largest values along `axis`, largest first, and their positions. Ties go to the earlier position."""
-    return _operations("topk", as_operand(tensor), k, axis)
+    return _operations("topk", as_operand(tensor), operator.index(k), axis)

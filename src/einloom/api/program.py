@@ -4,9 +4,11 @@ import functools
 import math
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any, overload
+from numbers import Real
+from typing import Any, cast, overload
 
 from einloom.api.arguments import flatten, is_operand, leaves, rebuild
+from einloom.api.bindings import bindings_of, warn_of_frozen_history
 from einloom.api.call import Call, agree_on, call_token, new_call
 from einloom.api.compiling import is_compiling, uncompiled
 from einloom.api.devices import memory_of
@@ -33,13 +35,25 @@ class Program:
     def __init__(
         self, function: Callable, reorder: bool = True, memory_limit: int | None = None, replay: bool = False
     ) -> None:
-        functools.update_wrapper(self, function)
+        if not callable(function):
+            raise TypeError(f"a program is made from a function, not from {function!r}")
+        functools.update_wrapper(self, function, updated=())
         self._function, self._reorder, self._memory_limit, self._replay = function, reorder, memory_limit, replay
         self._calls: BoundedCache[Call] = BoundedCache()
         self._shortcuts = Shortcuts()
 
     def __get__(self, instance: object, _: type | None = None) -> Any:
-        return self if instance is None else functools.partial(self, instance)
+        return self if instance is None else _Method(self, instance)
+
+    def __reduce__(self) -> str | tuple:
+        """By its name, as a function is pickled, if it has taken its function's place in a module."""
+        name = getattr(self, "__qualname__", "")
+        if getattr(sys.modules.get(self.__module__), name, None) is self:
+            return name
+        return Program, (self._function, self._reorder, self._memory_limit, self._replay)
+
+    def __repr__(self) -> str:
+        return f"<einloom program {getattr(self, '__qualname__', self._function)}>"
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         if "torch._dynamo" in sys.modules and is_compiling():
@@ -57,10 +71,11 @@ class Program:
         data: list = []
         try:
             flatten((*arguments, options) if options else arguments, key, data)
-            call = self._calls.get(hashable := tuple(key))
+            call, given = self._calls.get(hashable := tuple(key)), len(data)
             while call and call.captured and not call.add_captured(data, key):  # as when gradients are switched off
                 call = self._calls.get(hashable := tuple(key))
-            if call is None:
+            if call is None or (call.bindings and not call.bindings.hold()):
+                del data[given:]
                 call = self._calls.add(hashable, self._new_call(arguments, options or {}))
                 call.add_captured(data, key)
         except Exception:
@@ -135,6 +150,8 @@ class Program:
         self, traced: Trace, ranks: int | None = None, machine: Machine | None = None, memory_limit: int | None = None
     ) -> Setting:
         limit = self._memory_limit if memory_limit is None else memory_limit
+        if limit is not None and not (isinstance(limit, Real) and 0 <= float(limit) < math.inf):
+            raise ValueError(f"memory_limit must be a number of bytes, such as 2**30, not {limit!r}")
         memory: float
         if on_gpu := traced.device != "cpu":
             machine = machine or Machine.gpu(memory=None)
@@ -156,7 +173,18 @@ class Program:
         is_plain = traced.device == "cpu" and not traced.distributed
         setting = self._setting(traced, machine=Machine() if is_plain else None)  # not some cluster's memory
         present = present_layouts(traced.signatures, setting.ranks)
-        return new_call(traced, setting, functools.partial(make_plan, traced.graph, present, setting))
+        call = new_call(traced, setting, functools.partial(make_plan, traced.graph, present, setting))
+        call.bindings = bindings_of(self._function, (arguments, options))
+        warn_of_frozen_history(traced.captured, call.bindings)
+        return call
+
+
+class _Method(functools.partial):
+    """A program that is bound to an object."""
+
+    def plan(self, *arguments: Any, **options: Any) -> ProgramPlan:
+        """It is called with the object first, as the function is."""
+        return cast(Program, self.func).plan(*self.args, *arguments, **options)
 
 
 @overload

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from einloom.api.bindings import Bindings
 from einloom.api.call import Call
 from einloom.api.operands import Held, is_compressed_matrix
 from einloom.backends.cpu.adaptive import AdaptiveLaunch
@@ -67,8 +68,14 @@ class Shortcuts(BoundedCache[Shortcut | bool]):
         call, data = prepare(arguments)
         result = call(data)
         if shortcut is None:
-            self.add(exact, _shortcut(call, data, arrays) or False)
+            self.add(exact, _guarded(_shortcut(call, data, arrays), call.bindings))
         return result
+
+
+def _guarded(shortcut: Shortcut | None, bindings: Bindings) -> Shortcut | bool:
+    if shortcut is None or not bindings:
+        return shortcut or False
+    return lambda arrays, tensors: shortcut(arrays, tensors) if bindings.hold() else None
 
 
 def _kind_of(argument: Any) -> int:

@@ -43,6 +43,8 @@ class SparseTensor(Eager):
         shape: Sequence[int],
         labels: Mapping[str, ArrayLike] | Labels | None = None,
     ) -> None:
+        if getattr(values, "requires_grad", False):
+            raise TypeError("these values require a gradient: make the tensor from detached ones, and use with_values")
         extents, entries = tuple(map(checked_extent, shape)), np.asarray(values)
         columns = [np.asarray(column) for column in coords] if np.iterable(coords) else []
         if not extents:
@@ -197,19 +199,20 @@ def sparse(array: Any) -> SparseTensor:
     if isinstance(array, SparseTensor):
         return array
     if isinstance(array, Operators) and (not isinstance(array, Held) or array._distributed):
-        raise TypeError(f"el.sparse cannot take a {type(array).__name__}; use einsum(..., sparse=True)")
+        raise TypeError(f"el.sparse cannot take {array._noun}; use einsum(..., sparse=True)")
     if getattr(array, "requires_grad", False) and is_sparse(array):
         from einloom.api.pytorch.operands import learned
 
         return (own := learned(array)).with_values(own.values)
     signature, data = read_operand(array, "the array")
+    dtype = checked_dtype(signature.dtype, "the array")
     if not signature.shape:
         raise ValueError("a sparse tensor needs at least one mode")
     if signature.device != "cpu":
         from einloom.api.gpu.tensor import DeviceSparseTensor
 
         return DeviceSparseTensor._snapshot(data, signature.turn)
-    dtype, data = checked_dtype(signature.dtype, "the array"), whole(signature, data)
+    data = whole(signature, data)
     data = data if isinstance(data, Stored) else from_dense(data)
     return SparseTensor._adopt(Stored(data.pattern, data.values.astype(dtype)))
 

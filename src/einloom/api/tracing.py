@@ -1,6 +1,6 @@
 """Running a user's function on stand-ins, to get its graph."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -104,6 +104,12 @@ def trace(function: Callable, arguments: tuple, options: dict) -> Trace:
 
     def as_output(value: Any) -> Any:
         if not isinstance(value, Tracer) and (not is_operand(value) or np.isscalar(value)):
+            if isinstance(value, Iterator) or any(
+                isinstance(v, Tracer) for v in getattr(value, "__dict__", {}).values()
+            ):
+                raise TypeError(
+                    f"a program returns tensors in tuples, lists and dictionaries, not in a {type(value).__name__}"
+                )
             return value
         outputs.append(lift(value).node)
         return Slot(len(outputs) - 1)

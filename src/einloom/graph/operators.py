@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike
 
 from einloom.graph.functions import FUNCTIONS, as_operand
 from einloom.graph.reduction import Axis
+from einloom.graph.spec import checked_dtype
 
 
 class Operators(NDArrayOperatorsMixin):
@@ -68,7 +69,7 @@ class Operators(NDArrayOperatorsMixin):
     conjugate = conj
 
     def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Any:
-        return self._apply("astype", self, np.dtype(dtype))
+        return self._apply("astype", self, checked_dtype(dtype, "astype"))
 
     def copy(self) -> Any:
         """This tensor, since it never changes."""
@@ -229,7 +230,7 @@ def permutation(axes: Sequence, ndim: int) -> tuple[int, ...]:
     if not axes or axes[0] is None:
         return tuple(range(ndim))[::-1]
     if len(modes := normalize_axis_tuple(_unpacked(axes), ndim)) != ndim:
-        raise ValueError(f"the axes {modes} do not list all {ndim} modes")
+        raise ValueError(f"the axes {modes} do not list all {ndim} modes; swapaxes exchanges two")
     return modes
 
 

@@ -75,7 +75,9 @@ def checked_extent(extent: int) -> int:
 
 
 def checked_dtype(dtype: DTypeLike, name: str) -> np.dtype:
-    """`dtype` in this machine's byte order, under one name for each width."""
+    """`dtype` in this machine's byte order, under one name for each width. It may be PyTorch's."""
+    if type(dtype).__module__ == "torch":
+        dtype = str(dtype).removeprefix("torch.")
     native = np.dtype(dtype).newbyteorder("=") if np.dtype(dtype).kind in "biufc" else np.dtype(dtype)
     if native not in DTYPES:
         raise TypeError(f"{name} has type {native}; use booleans, integers, float16/32/64 or complex64/128")
@@ -138,7 +140,7 @@ def spec(
     >>> print(spec((1000, "k"), "float32"))
     float32[1000, k]
     """
-    listed = shape if isinstance(shape, Iterable) else (shape,)
+    listed = shape if isinstance(shape, Iterable) and not isinstance(shape, str) else (shape,)
     extents = tuple(Symbol(extent) if isinstance(extent, str) else checked_extent(extent) for extent in listed)
     if nnz is not None and not extents:
         raise ValueError("a sparse tensor needs at least one mode")

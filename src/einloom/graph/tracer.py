@@ -1,5 +1,7 @@
 """Tracing: stand-ins for tensors, and the operations that record nodes when they are called on them."""
 
+import sys
+import warnings
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NoReturn
@@ -45,6 +47,11 @@ class Tracer(Operators):
         if isinstance(result, Tracer) and result.ndim == 2 and (result.node.sparse or not self.node.sparse):
             result._from_matrix = self._from_matrix  # as A.T and 2 * A keep the class of A
         return result
+
+    def transpose(self, *axes: Any) -> Any:
+        if self.ndim == 2 and axes in ((0, 1), (-2, -1)) and "torch" in sys.modules:
+            warnings.warn(f"transpose{axes} keeps the order, as in NumPy; for PyTorch's meaning write .T", stacklevel=2)
+        return super().transpose(*axes)
 
     @classmethod
     def __torch_function__(cls, function: Callable, *_: object, **__: object) -> NoReturn:
@@ -122,7 +129,7 @@ def _map(value: Any, function: Callable) -> Tracer:
 
 def _astype(value: Any, dtype: np.dtype) -> Tracer:
     tracer = lift(value)
-    return Tracer(cast(tracer.node, checked_dtype(dtype, "astype")), stored_only=tracer.stored_only)
+    return Tracer(cast(tracer.node, dtype), stored_only=tracer.stored_only)
 
 
 def _mean(value: Any, axis: reduction.Axis, keepdims: bool, dtype: np.dtype | None) -> Tracer:
