@@ -152,3 +152,22 @@ def test_the_extremes_and_the_sum_of_a_whole_tensor():
             array.min(),
             array.sum(),
         ]
+
+
+def test_a_small_mask_is_not_spread_over_a_dense_operand():
+    rng = np.random.default_rng(0)
+    large, small = whole_numbers(rng, (30, 40, 9, 8), "f8", 0.01), whole_numbers(rng, (9, 8), "f8", 0.3)
+    weights = whole_numbers(rng, (30, 40), "f8")
+    expected = np.einsum("cbad,ad,cb->cb", large, small, weights)
+    assert_matches(el.einsum("cbad,ad,cb->cb", el.sparse(large), el.sparse(small), weights), expected)
+    specs = el.spec((300, 4000, 90, 8), nnz=4_000_000), el.spec((90, 8), nnz=20), el.spec((300, 4000))
+    assert el.einsum_plan("cbad,ad,cb->cb", *specs).peak_bytes < 200 * 4_000_000
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c16"])
+@pytest.mark.parametrize("width", [7, 13, 32])
+def test_a_large_operand_that_is_turned_for_a_walk(dtype, width):
+    rng = np.random.default_rng(width)
+    matrix, wide = whole_numbers(rng, (40, 5003), dtype, 0.4), at_end_of_page(whole_numbers(rng, (width, 5003), dtype))
+    for own in wide, wide[::-1, ::-1]:
+        assert_matches(el.einsum("ij,kj->ik", sp.csr_array(matrix), own), matrix @ own.T)

@@ -6,8 +6,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from einloom.machine.host import AVX512
 from einloom.native.arithmetic import Complex, Number, each, literal, real_type
 from einloom.native.builder import BOOL, BYTE, WORD, Code, Value, llvm_type, mangled
+from einloom.native.compiler import host_target
 
 DATA_OFFSET = object.__basicsize__  # NumPy's ABI puts an array's data pointer right after Python's object header
 
@@ -109,16 +111,31 @@ class Array:
             for part, at in zip(parts, self._strided(offset, lanes, stride)):
                 self.code.call(None, 0, name, [str(part), at, self._alignment, str(self.mask(lanes, active))])
             return
-        narrow, data, pointer = narrowed(lanes, active), parts[0], f"ptr {self.address(offset)}"
-        if narrow < lanes or self.parts == 2:
-            data = data.shuffle(
-                [lane + part * lanes for lane in range(narrow) for part in range(self.parts)], parts[-1]
-            )
+        data = parts[0]
+        if self.parts == 2:
+            data = data.shuffle([lane + part * lanes for lane in range(lanes) for part in range(2)], parts[1])
+        self.as_real(offset)._put(data, active * self.parts)
+
+    def _put(self, data: Value, active: Active) -> None:
+        """Without AVX-512, a masked store takes longer than several plain ones."""
+        code, narrow = self.code, narrowed(data.lanes, active)
+        data = data.shuffle(range(narrow)) if narrow < data.lanes else data
         if isinstance(active, int) and active >= narrow:
-            self.code.line(f"store {data}, {pointer}, align {self.stored.itemsize}")
+            code.line(f"store {data}, ptr {self.pointer}, align {self.stored.itemsize}")
+        elif host_target().unit is AVX512 or (isinstance(active, int) and active < 1):
+            self._put_masked(data, active)
+        elif isinstance(active, int):
+            self._put(data, half := narrow // 2)
+            self.from_(half)._put(data.shuffle(range(half, narrow)), active - half)
         else:
-            arguments = [str(data), pointer, self._alignment, str(self.mask(data.lanes, active * self.parts))]
-            self.code.call(None, 0, f"llvm.masked.store.{mangled(self.stored, data.lanes)}.p0", arguments)
+            with code.if_(active >= narrow):
+                self._put(data, narrow)
+            with code.if_(active < narrow):
+                self._put_masked(data, active)
+
+    def _put_masked(self, data: Value, active: Active) -> None:
+        arguments = [str(data), f"ptr {self.pointer}", self._alignment, str(self.mask(data.lanes, active))]
+        self.code.call(None, 0, f"llvm.masked.store.{mangled(self.stored, data.lanes)}.p0", arguments)
 
     def fill(self, value: float, entries: int, lanes: int) -> None:
         """`entries` is a multiple of `lanes`, or a single entry if that is 0."""

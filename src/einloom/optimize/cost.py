@@ -71,7 +71,8 @@ class CostModel:
             support = joined.project(indices, extents)
             cost = SPARSE_PAIR * joined.tuples + SPARSE_ENTRY * (a.tuples + b.tuples + support.tuples)
             if a.indices == b.indices:  # a merge at worst, and nothing at all on one pattern
-                cost = SPARSE_PAIR * (a.tuples + b.tuples)
+                expanded = a.tuples + b.tuples - left.support.tuples - right.support.tuples
+                cost = SPARSE_PAIR * (a.tuples + b.tuples) + SPARSE_ENTRY * expanded
             if masking := masked_product(left, right):  # whose entries are never stored
                 product, mask = masking
                 saved = product.support.tuples - mask.entries(extents) - _turned_entries(product, mask)

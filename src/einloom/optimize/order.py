@@ -11,12 +11,13 @@ import numpy as np
 from einloom.graph.blocked import has_blocks
 from einloom.graph.contraction import contract, without_terms
 from einloom.graph.elementwise import BOOL, Argument, elementwise, ones_at
-from einloom.graph.nodes import Contract, Input, Node, constant, make_node
+from einloom.graph.nodes import Contract, Input, Node, Unsorted, constant, make_node
 from einloom.optimize.cost import CostModel, Tree, masked_product
 from einloom.optimize.search import subtrees
 from einloom.storage.statistics import Support, volume
 
 SAMPLED_FROM = 16  # sums for each that is read: a strided read takes a whole cache line, and waits for it
+SHRUNK_FROM = 4  # entries for each place of their sum, from which a pass of its own costs less than it saves
 
 Search = Callable[[CostModel], Tree]
 Term = tuple[Node, Sequence[int]]
@@ -43,6 +44,7 @@ def ordered(node: Node, search: Search) -> Node:
     for position, (operand, indices) in enumerate(node.terms):
         needed = frozenset(node.output).union(*node.inputs[:position], *node.inputs[position + 1 :])
         walked = operand.sparse and not needed.isdisjoint(indices)  # a walk sums its own indices as it goes
+        walked &= not _shrinks_unsorted(operand, volume(needed.intersection(indices), node.extents))
         walked |= not operand.sparse and _is_sampled(node, needed.intersection(indices))
         terms.append((operand, indices) if walked else presummed((operand, indices), needed))
     leaves = tuple(
@@ -93,6 +95,11 @@ def ordered(node: Node, search: Search) -> Node:
         if not part.sparse or all(child.sparse for child in part.children):
             done[part.members] = built(part)
     return _unless_empty(node, finished(factors(tree), node.output, node.dtype, node.sparse))
+
+
+def _shrinks_unsorted(operand: Node, places: float) -> bool:
+    """Whether a caller's list of entries is better summed into so many places than sorted for a walk."""
+    return isinstance(operand.operation, Unsorted) and SHRUNK_FROM * places < operand.spec.entries
 
 
 def _is_sampled(node: Node, kept: frozenset[int]) -> bool:

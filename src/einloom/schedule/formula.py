@@ -137,6 +137,7 @@ def _loops(root: Node, space: IndexSpace) -> tuple[Index, ...]:
     dense = [index for index in space.output if not index.sparse]
     if dense:
         dense.sort(key=space.by_rank(dense)[-1].__eq__)
+        dense[:-1] = sorted(dense[:-1], key=space.shares_lines)
     if space.flat:
         return space.entry
     if space.levels:

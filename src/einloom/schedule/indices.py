@@ -21,6 +21,7 @@ MemoryOrders = Mapping[Node, Indices]  # a dense node's modes from slowest to fa
 MIN_LANES = 4  # an index shorter than this is put in vectors only if no other can be
 TURNED_UP_TO = 2  # rows of an operand for each entry, up to which a walk repays a copy that makes its rows contiguous
 ROWS_FROM = 32  # entries in each row of a view, from which a nest reads it in place instead of copying it
+CACHED_UP_TO = 1 << 15  # entries of an operand that stays in the L2 cache, in whatever order it is read
 TURNED_FROM = 4  # reads of each entry, from which a nest that walks nothing repays such a copy
 
 
@@ -114,8 +115,9 @@ class IndexSpace:
         written = [v for v in root.output if v in walked or sizes[v] > 1]
         if source is not None:
             written.sort(key=lambda v: walked.index(v) if v in walked else len(walked))
-        else:  # as the first operand that has them all, so that a transposed view costs nothing
-            written = next(([v for v in own if v in written] for own in layouts if set(own) >= set(written)), written)
+        elif whole := [[v for v in own if v in written] for own in layouts if set(own) >= set(written)]:
+            # As most of the operands that have them all, so that a transposed view costs nothing.
+            written = max(whole, key=lambda own: sum(own[-1:] == other[-1:] for other in whole))
         owners = {v: node for node, variables in reversed(group.variables.items()) for v in variables}
         dense = [v for v in sizes if v not in walked and sizes[v] > 1]
         apart = [[v] for operand, variables in reads if operand in self.views for v in variables]
@@ -123,6 +125,8 @@ class IndexSpace:
             self._indices.update(dict.fromkeys(run, Index(DENSE, number)))
             self.extents[Index(DENSE, number)] = math.prod(sizes[v] for v in run)
         self.largest_read = max((self.volume(self._merged(layout)) for layout in layouts), default=0)
+        largest = [own for own in map(self._merged, layouts) if self.volume(own) == self.largest_read > CACHED_UP_TO]
+        self._fastest = {own[-1] for own in largest if source is None}
         self._ranks = self._ranked([self._merged(layout) for layout in layouts], self._merged(written))
         if source is not None and not root.sparse:
             written = self._vector_last(written)
@@ -151,6 +155,10 @@ class IndexSpace:
     def by_rank(self, indices: Iterable[Index]) -> list[Index]:
         """Distinct dense indices, with the one that is best held in vectors last."""
         return sorted(set(indices), key=self._ranks.__getitem__)
+
+    def shares_lines(self, index: Index) -> bool:
+        """Whether its neighbouring values read the same cache lines of an operand that the caches cannot hold."""
+        return not self.flat and index in self._fastest
 
     def subscripts(self, reader: Node, operand: Node, indices: Indices) -> tuple[Indices, tuple[Index, ...]]:
         """The order of modes in which a dense operand is wanted, and its subscripts in that order."""

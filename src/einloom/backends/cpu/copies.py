@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from einloom.backends.cpu.packing import COPY_RATE
 from einloom.native import arithmetic
 from einloom.native.arrays import Array, vectors_of
 from einloom.native.builder import Code, Value
@@ -13,6 +12,8 @@ from einloom.native.compiler import host_target
 from einloom.native.routine import Chunk, generated
 
 _RUN = 4096  # entries in a row, where the output has no rows of its own to keep
+
+COPY_RATE = 50e9  # bytes/s, for deciding whether a copy is worth threads
 
 
 def combiner(

@@ -8,11 +8,11 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from einloom.backends.cpu.copies import combiner
+from einloom.backends.cpu.copies import COPY_RATE, combiner
 from einloom.backends.cpu.emitter import generator
 from einloom.backends.cpu.frame import scratch_offsets
 from einloom.backends.cpu.levels import Checks
-from einloom.backends.cpu.packing import COPY_RATE, packer, row_strides
+from einloom.backends.cpu.packing import packer, row_strides
 from einloom.backends.cpu.panels import Form, panel_generator, suspended_bytes
 from einloom.machine.host import CACHE_LINE, get_num_threads
 from einloom.native.buffers import allocator, workspace

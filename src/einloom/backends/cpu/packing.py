@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from einloom.backends.cpu.copies import COPY_RATE
+from einloom.backends.cpu.dense.steps import copier, views_of
 from einloom.machine.host import CACHE_LINE
 from einloom.native.arrays import Arguments
 from einloom.native.buffers import ALIGNED_FROM, address, workspace
@@ -16,7 +18,7 @@ from einloom.native.compiler import host_target
 from einloom.native.routine import Routine, share
 from einloom.schedule.steps import Packing
 
-COPY_RATE = 50e9  # bytes/s, for deciding whether a copy is worth threads
+TILED_FROM = 1 << 15  # entries, from which a transposing copy repays setting up its tiles
 
 Packer = Callable[[np.ndarray], np.ndarray]
 
@@ -55,6 +57,8 @@ def packer(like: np.ndarray, packing: Packing, position: int, always_aligned: bo
         packed[:, width:] = 0
         return packed
 
+    if same and dtype.kind == "f" and like.size >= TILED_FROM and abs(like.squeeze().strides[-1]) > dtype.itemsize:
+        return _transposer(like, name, width, pitch)
     if not same or not (like.flags.c_contiguous or shape == (rows, width)):
         return by_numpy
     steps = (width, 1) if like.flags.c_contiguous else [stride // dtype.itemsize for stride in like.strides]
@@ -70,6 +74,19 @@ def packer(like: np.ndarray, packing: Packing, position: int, always_aligned: bo
         return packed
 
     return by_kernel
+
+
+def _transposer(like: np.ndarray, name: str, width: int, pitch: int) -> Packer:
+    """In tiles, which use all of each cache line that they read."""
+    dtype, rows = like.dtype, like.size // width
+    copy = copier(views_of(like), views_of(workspace(name, (rows, pitch), dtype)[:, :width].reshape(like.shape)), dtype)
+
+    def transposed(array: np.ndarray) -> np.ndarray:
+        packed = workspace(name, (rows, pitch), dtype)
+        packed[:, width:] = 0
+        return copy(array, packed)
+
+    return transposed
 
 
 @cache

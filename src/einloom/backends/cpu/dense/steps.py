@@ -51,7 +51,7 @@ def _way(step: Step, operation: Strided, arrays: Sequence[np.ndarray]) -> Run:
     node, result_form, order = step.node, operation.forms[-1], step.orders[-1]
     dtype, is_dense = node.dtype, result_form.blocks is None
     views = [
-        _views(array) if form.blocks is None else form.blocks.views(own)
+        views_of(array) if form.blocks is None else form.blocks.views(own)
         for array, form, own in zip(arrays, operation.forms, step.orders)
     ]
     shape = tuple(node.shape[mode] for mode in order) if is_dense else node.shape
@@ -108,7 +108,7 @@ def copier(source: Views, target: Views, dtype: np.dtype, adds: bool = False) ->
     return copy
 
 
-def _views(array: np.ndarray) -> Views:
+def views_of(array: np.ndarray) -> Views:
     return dense_views(array.shape, [stride // array.itemsize for stride in array.strides])
 
 

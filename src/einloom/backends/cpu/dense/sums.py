@@ -7,7 +7,7 @@ import numpy as np
 
 from einloom.backends.cpu.dense.strided import TABLE_LANES, digit_words, fill_offsets, transposed
 from einloom.native.arithmetic import Number, each, real_type
-from einloom.native.arrays import Active, Arguments, Array
+from einloom.native.arrays import Active, Arguments, Array, vectors_of
 from einloom.native.builder import WORD, Code, Value
 from einloom.native.chunks import split_work
 from einloom.native.compiler import host_target
@@ -99,21 +99,29 @@ def _plane(source: Array, result: Array, weight: Value, digits: list[Value], add
 
     contiguous = result_step.equals(1)
     along, repeated = contiguous & step.equals(1), contiguous & step.equals(0)
-    across = contiguous & pitch.equals(1) & ~along & ~repeated
+    across = (
+        contiguous & pitch.equals(1) & ~along & ~repeated & (result.dtype.itemsize < 16)
+    )  # else an entry is a vector
     with code.if_(along), code.loop(0, height) as row:
-        with code.loop(0, whole := width & -lanes, lanes) as at:
-            put(row * result_pitch + at, source.load(row * pitch + at, lanes, lanes), lanes)
-        with code.if_(whole < width):
-            put(row * result_pitch + whole, source.load(row * pitch + whole, lanes, width - whole), width - whole)
-    with code.if_(repeated), code.loop(0, height) as row, code.loop(0, width, lanes) as at:
-        put(row * result_pitch + at, each(lambda part: part.splat(lanes), source[row * pitch]), width - at)
-    with code.if_(across), code.loop(0, height, lanes) as row, code.loop(0, width, lanes) as at:
-        lines = [source.load((at + lane).least(width - 1) * step + row, lanes, height - row) for lane in range(lanes)]
+        for at, active in vectors_of(width, lanes):
+            put(row * result_pitch + at, source.load(row * pitch + at, lanes, active), active)
+    with code.if_(repeated), code.loop(0, height) as row:
+        for at, active in vectors_of(width, lanes):
+            put(row * result_pitch + at, each(lambda part: part.splat(lanes), source[row * pitch]), active)
+
+    def turn(row: Value, rows: Active, at: Value, columns: Active) -> None:
+        lines = [source.load((at + lane).least(width - 1) * step + row, lanes, rows) for lane in range(lanes)]
         with code.escapable() as done:
             for lane, vector in enumerate(transposed(lines)):
-                with code.if_(row + lane >= height):
-                    done()
-                put((row + lane) * result_pitch + at, vector, width - at)
+                if not isinstance(rows, int):
+                    with code.if_(rows <= lane):
+                        done()
+                put((row + lane) * result_pitch + at, vector, columns)
+
+    with code.if_(across):  # whole tiles apart from the rest, since masked stores are slow without AVX-512
+        for row, rows in vectors_of(height, lanes):
+            for at, columns in vectors_of(width, lanes):
+                turn(row, rows, at, columns)
     with code.if_(~(along | repeated | across)), code.loop(0, height) as row, code.loop(0, width) as at:
         offset = row * result_pitch + at * result_step
         result[offset] = weighted(source[row * pitch + at * step], lambda: result[offset])
