@@ -211,7 +211,7 @@ def test_a_plan_from_specs_runs_on_matching_operands():
         program.plan(el.spec((3, "k")), el.spec(("n", 2)), sizes={"k": 1, "n": 1})
 
 
-@pytest.mark.parametrize("module", ["api.eager", "api.tensor", "graph.spec"])
+@pytest.mark.parametrize("module", ["api.blocks", "api.eager", "api.labels", "api.program", "api.tensor", "graph.spec"])
 def test_docstring_examples(module):
     failed, tried = doctest.testmod(importlib.import_module(f"einloom.{module}"))
     assert tried and not failed

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from einloom.api.operands import Reader, reader_of
+from einloom.api.operands import reader_of
 from einloom.graph.tracer import Tracer, lift
 
-_readers: dict[type, Reader | None] = {}
 _NAMES = [f"operand {position}" for position in range(64)]
 
 
@@ -20,11 +19,7 @@ def flatten(arguments: Iterable, key: list, data: list) -> None:
             key.append(("numpy", argument.shape, argument.dtype))
             data.append(argument)
             continue
-        try:
-            reader = _readers[kind]
-        except KeyError:
-            reader = _readers[kind] = reader_of(kind)
-        if reader is not None:
+        if (reader := reader_of(kind)) is not None:
             position = len(data)
             signature, tensor = reader(argument, _NAMES[position] if position < len(_NAMES) else f"operand {position}")
             key.append(signature)

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from einloom.api.eager import Eager
-from einloom.api.operands import Signature, is_sparse
+from einloom.api.operands import is_sparse
+from einloom.api.signature import Signature
 from einloom.api.tensor import read_only
 from einloom.graph.spec import checked_dtype, checked_extent
 from einloom.graph.tracer import CAPTURE
@@ -24,6 +25,8 @@ class BlockTensor(Eager):
     """An immutable tensor whose modes are cut into tiles. Each block, one tile of every mode, is dense or absent.
 
     `tiles` has the lengths of each mode's tiles, and `blocks` a dense array under the tile numbers of each block.
+    Empty tiles are dropped, and the rest numbered again. Values are float32, float64 or complex; integers become
+    float64.
 
     >>> BlockTensor({(0, 0): [[1.0]], (1, 1): np.full((2, 2), 2.0)}, [(1, 2), (1, 2)]).to_dense()
     array([[1., 0., 0.],
@@ -90,9 +93,11 @@ class BlockTensor(Eager):
 
     @property
     def nnz(self) -> int:
+        """The number of entries in the blocks that are present."""
         return self._structure.size
 
     def to_dense(self) -> np.ndarray:
+        """A copy, with zeros for absent blocks."""
         dense = allocate(self.shape, self.dtype, 0)
         for box, block in zip(self._structure.boxes(), self._blocks.values()):
             dense[box] = block
@@ -121,6 +126,7 @@ def blocked(array: ArrayLike, tiles: Tiles, present: ArrayLike | None = None) ->
     """A dense array cut into `tiles`. It keeps the blocks that are not all zero.
 
     With `present`, which has a boolean for every block, it keeps those instead, whatever they and the others hold.
+    Give it where a block that symmetry allows may be zero, so that plans are reused.
     """
     lengths = _checked_tiles(tiles)
     dense = None if is_sparse(array) else np.asarray(array)

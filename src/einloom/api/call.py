@@ -7,8 +7,8 @@ from typing import Any
 
 from einloom.api.arguments import flatten, rebuild
 from einloom.api.bindings import Bindings
-from einloom.api.operands import Signature
 from einloom.api.results import wrapper
+from einloom.api.signature import Signature
 from einloom.api.tracing import Slot, Trace
 from einloom.backends.cpu.dense.steps import StridedRunner
 from einloom.backends.cpu.runner import KernelRunner

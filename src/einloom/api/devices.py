@@ -4,7 +4,8 @@ import math
 import sys
 from typing import Any
 
-from einloom.api.operands import DEVICE_TYPES, Held, Signature, is_sparse, read_operand, require_gpu_extra
+from einloom.api.operands import DEVICE_TYPES, is_sparse, read_operand, require_gpu_extra
+from einloom.api.signature import Held, Signature
 from einloom.graph.spec import checked_device
 from einloom.machine.memory import total_memory
 

@@ -13,8 +13,9 @@ from einloom.api.blocks import BlockTensor
 from einloom.api.devices import device_of, moved
 from einloom.api.eager import Eager
 from einloom.api.labels import Labels
-from einloom.api.operands import Signature, read_operand, whole
+from einloom.api.operands import read_operand, whole
 from einloom.api.results import from_library
+from einloom.api.signature import Signature
 from einloom.api.tensor import SparseTensor, read_only
 from einloom.distributed.job import world
 from einloom.distributed.redistribute import mover
@@ -34,7 +35,10 @@ from einloom.storage.stored import Stored
 
 
 class DistTensor(Eager):
-    """An immutable dense or sparse tensor over all ranks. Every rank must make every call on it, in the same order."""
+    """An immutable dense or sparse tensor over all ranks. Every rank must make every call on it, in the same order.
+
+    Its `layout` has the grid and the tensor's placements, and `nnz` is None if it is dense.
+    """
 
     _WAY_OUT = "el.gather gives its data"
 
@@ -62,7 +66,7 @@ class DistTensor(Eager):
 
     @property
     def device(self) -> str:
-        """Of this rank's part."""
+        """Where this rank's part is."""
         return device_of(self)
 
     def to(self, device: Any) -> "DistTensor":
@@ -130,7 +134,7 @@ class DistTensor(Eager):
         return scalar._data.item()  # which is on every rank
 
     def backward(self) -> None:
-        """Of a loss that was computed from tensors that require gradients."""
+        """Run autograd from a loss that was computed from tensors that require gradients."""
         if not self._tracked:
             raise RuntimeError("this tensor was computed from nothing that requires a gradient")
         gather(self).backward()
@@ -210,7 +214,10 @@ def from_entries(read: Callable[[], tuple[np.ndarray, np.ndarray, tuple[int, ...
 
 
 def from_local(block: Any, mode: int = 0) -> DistTensor:
-    """The ranks' dense or sparse blocks, joined along `mode` in the order of the ranks. Their lengths may differ."""
+    """The ranks' dense or sparse blocks, joined along `mode` in the order of the ranks. Their lengths may differ.
+
+    They are copied and evened out.
+    """
     transport = world()
 
     def described() -> tuple[Tensor, tuple[Spec, bool, int]]:
@@ -272,11 +279,12 @@ def process_count() -> int:
 
 
 def process_rank() -> int:
+    """The number of this rank, from 0."""
     return 0 if process_count() == 1 else world().rank
 
 
 def bytes_sent() -> int:
-    """Of tensors' data, by this rank since it started. Over all ranks, a call adds its plan's `comm_bytes`."""
+    """Bytes of tensors that this rank has sent so far. Summed over the ranks, a call adds its plan's `comm_bytes`."""
     return world().bytes_sent
 
 

@@ -9,10 +9,11 @@ from numpy.typing import DTypeLike
 
 from einloom.api.call import Call
 from einloom.api.compiling import is_compiling, uncompiled
-from einloom.api.operands import Held, is_sparse
+from einloom.api.operands import is_sparse
 from einloom.api.plans import ProgramPlan
 from einloom.api.program import Program
 from einloom.api.shortcuts import Shortcuts
+from einloom.api.signature import Held
 from einloom.graph.functions import Static, as_operand, einsum_arguments
 from einloom.graph.spec import checked_dtype
 from einloom.graph.tracer import CAPTURE, operate
@@ -40,7 +41,7 @@ class Eager(Held):
         return _operations(operation, *arguments)
 
     def item(self) -> Any:
-        """The value of a tensor with one entry."""
+        """The value of a tensor with one entry, as `float(x)` and `bool(x)` take it."""
         if self.size != 1:
             raise ValueError(f"a tensor of shape {self.shape} is not a single number; use any(), all() or sum()")
         return self._only_entry()
@@ -71,8 +72,16 @@ def einsum(
 ) -> Any:
     """`np.einsum` for any mix of sparse and dense operands, in the cheapest order.
 
-    `sparse` forces the kind of the result. `out` must be a NumPy array, and is written only if the call succeeds.
-    `semiring` is "max-plus", "min-plus" or "max-times": absent entries then take no part.
+    It takes implicit output, `...`, repeated indices, broadcasting of extent 1 and the interleaved form. Any letter of
+    any alphabet is an index, and in the interleaved form any word.
+
+    - `out` is a NumPy array for a dense result. It is written last, so it may overlap an operand, and it is untouched
+      after an error.
+    - `dtype` is the type to compute in, to which the operands must cast within their kind.
+    - `sparse` forces the kind of the result. If none of its indices comes from a sparse operand, `True` stores its
+      non-zeros. A scalar stays a scalar.
+    - `semiring` is "max-plus", "min-plus" or "max-times".
+    - `optimize` is taken so that calls of NumPy and opt_einsum carry over, and has no effect.
 
     >>> einsum("ij,j->i", np.eye(2), np.array([3.0, 4.0]))
     array([3., 4.])
@@ -126,5 +135,11 @@ def _as_operation(
 
 
 def topk(tensor: Any, k: int, axis: int = -1) -> tuple[Any, Any]:
-    """The `k` largest values along `axis`, largest first, and their positions. Ties go to the earlier position."""
+    """The `k` largest values along `axis`, largest first, and their positions. Ties go to the earlier position.
+
+    Absent entries compete as zeros, and NaN comes last.
+
+    >>> topk(np.array([3.0, 9.0, 5.0]), 2)
+    (array([9., 5.]), array([1, 2]))
+    """
     return _operations("topk", as_operand(tensor), operator.index(k), axis)

@@ -13,9 +13,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from einloom.api.arguments import flatten
-from einloom.api.operands import Held, Signature, is_sparse, read_operand, whole
+from einloom.api.family_source import restored_returns, source_of
+from einloom.api.operands import is_sparse, read_operand, whole
 from einloom.api.plans import FACTORS, RunnablePlan, failing_together, present_layouts, report_ranks
-from einloom.api.tracing import Slot, Trace, trace
+from einloom.api.signature import Held, Signature
+from einloom.api.tracing import Trace
 from einloom.distributed.job import world
 from einloom.families import file
 from einloom.families.builder import Builder
@@ -23,7 +25,6 @@ from einloom.families.formulas import Model
 from einloom.families.samples import Space
 from einloom.families.selector import Selector
 from einloom.graph.nodes import Graph
-from einloom.graph.serial import encode_graph
 from einloom.graph.spec import Spec, Symbol
 from einloom.machine.cache import BoundedCache
 from einloom.machine.constants import Machine, configured_machine
@@ -63,6 +64,7 @@ class Family:
 
     @property
     def machine(self) -> Machine:
+        """The one that it was built for."""
         return self._contents.machine
 
     @property
@@ -71,6 +73,7 @@ class Family:
         return dict(sorted(self._contents.built.sway.items(), key=lambda item: (-item[1], item[0])))
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """As a JSON file, which `el.load_family` opens."""
         file.save(Path(path), self._contents)
 
     def select(self, /, ranks: int, **sizes: int) -> RunnablePlan:
@@ -161,7 +164,7 @@ class SelectedPlan(RunnablePlan):
         flatten(arguments, key, data)
         if options or len(key) != len(data):
             raise TypeError("the plan of a family takes tensors only, by position")
-        traced = Trace(_restored(self._source.returned), [Signature(*signature) for signature in key])
+        traced = Trace(restored_returns(self._source.returned), [Signature(*signature) for signature in key])
         traced.graph = self.mapping.graph
         return traced
 
@@ -219,7 +222,7 @@ def build_family(
 ) -> Family:
     if not 1 <= operator.index(max_classes) <= MAX_CLASSES:
         raise ValueError(f"max_classes must be from 1 to {MAX_CLASSES}, not {max_classes}")
-    source, machine = _source(program, specs), machine or configured_machine() or Machine()
+    source, machine = source_of(program, specs), machine or configured_machine() or Machine()
     model = Model(source.operands, source.graph, machine)
     if not model.symbols or "ranks" in model.symbols:
         raise ValueError('a family needs symbolic extents, as in el.spec(("m", "k")), and none may be named "ranks"')
@@ -234,12 +237,15 @@ def build_family(
 
 
 def load_family(path: str | os.PathLike[str], program: "Program | None" = None) -> Family:
-    """The file holds all that its plans need to run. With `program`, refuse a family of another, or of an older one."""
+    """Open a saved family. The file holds all that its plans need to run.
+
+    With `program`, it refuses the family of another program, or of an earlier form of this one.
+    """
     contents = file.load(Path(path))
     if program is not None:
         stored = contents.source
         try:
-            same = _source(program, stored.operands)._replace(name=stored.name).encoded() == stored.encoded()
+            same = source_of(program, stored.operands)._replace(name=stored.name).encoded() == stored.encoded()
         except (TypeError, ValueError):  # it does not even take those operands
             same = False
         if not same:
@@ -255,42 +261,3 @@ def _bounds(name: str, bounds: Any) -> tuple[int, int]:
     if len(pair) != 2 or not 1 <= pair[0] <= pair[1] < 2**62:
         raise ValueError(f"{name} needs a least and a greatest value, such as (2, 4096), not {bounds!r}")
     return pair[0], pair[1]
-
-
-def _source(program: "Program", specs: Sequence[Spec]) -> file.Source:
-    for position, spec in enumerate(specs):
-        if not isinstance(spec, Spec):
-            raise TypeError(f"a family takes specs of tensors only, and argument {position} is not one")
-    traced = trace(program._function, tuple(specs), {})
-    if traced.captured:
-        raise TypeError("a family's program must take all of its tensors as arguments")
-    if not any(node.operands for node in traced.graph.nodes):
-        raise ValueError("the program computes nothing, so it has no mappings to choose from")
-    name, returned = getattr(program, "__name__", "program"), _stored(traced.returned)
-    source = file.Source(name, list(specs), traced.graph, returned, program._reorder, program._memory_limit)
-    # To NumPy and to `range`, a symbolic extent looks like a number, so a program may have used it as one unnoticed.
-    names = dict.fromkeys(symbol.name for spec in specs for symbol in spec.symbols)
-    sizes = {symbol: 11 + number for number, symbol in enumerate(names)}
-    example = trace(program._function, tuple(spec.with_sizes(sizes) for spec in specs), {})
-    if encode_graph(example.graph) != encode_graph(traced.graph.with_sizes(sizes)):
-        raise TypeError("the program computes with a symbolic extent: make it a number, or pass the value as a tensor")
-    return source
-
-
-def _stored(returned: Any) -> Any:
-    if isinstance(returned, Slot):
-        return returned.number
-    if isinstance(returned, tuple | list):  # a named tuple, such as np.linalg.qr's, comes back as a plain one
-        return {"tuple" if isinstance(returned, tuple) else "list": list(map(_stored, returned))}
-    if type(returned) is dict and all(type(name) is str for name in returned):
-        return {"dict": [[name, _stored(item)] for name, item in returned.items()]}
-    raise TypeError(f"a family's program may return tensors in tuples, lists and dicts, not {type(returned).__name__}")
-
-
-def _restored(stored: Any) -> Any:
-    if isinstance(stored, int):
-        return Slot(stored)
-    ((kind, items),) = stored.items()
-    if kind == "dict":
-        return {name: _restored(item) for name, item in items}
-    return (tuple if kind == "tuple" else list)(map(_restored, items))

@@ -5,15 +5,14 @@ import sys
 from collections.abc import Callable
 from functools import cache
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from einloom.api.signature import Held, Signature
 from einloom.graph.nodes import Tensor
 from einloom.graph.operators import Operators
 from einloom.graph.spec import Spec, checked_dtype
-from einloom.mapping.placement import Layout
-from einloom.storage.blocks import Blocks
 from einloom.storage.levels import Compressed
 from einloom.storage.statistics import bucket
 from einloom.storage.stored import Borrowed, Listed, Stored, Turned, check_pointers, from_blocks
@@ -23,73 +22,10 @@ ORDERED_FROM = 4096  # entries of a dense operand, from which a copy into C orde
 _INDEX_TYPES = (np.dtype(np.int32), np.dtype(np.int64))
 
 
-class Signature(NamedTuple):
-    """All that a plan may know of an operand. Readers return it as a plain tuple, which is quicker to make."""
-
-    # numpy, scipy, pydata, torch, cupy or einloom; float or complex for a Python number; learned for a SparseTensor
-    # whose values are PyTorch's; bfloat16 for a tensor of that type, which is read as float32
-    library: str
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    nnz: int | None = None
-    turn: tuple[int, ...] = ()  # the operand's modes, if the data and `shape` are of a transpose, as for CSC arrays
-    layout: Layout | None = None
-    blocks: Blocks | None = None  # the data is then their flat values
-    device: str = "cpu"
-    tracked: bool = False  # by autograd
-    order: tuple[int, ...] = ()  # of a dense operand's modes in memory, unless it is one block in C order
-    gaps: bool = False  # between its rows
-    listed: bool = False  # the data is a `Listed`
-
-    @property
-    def is_wrapped(self) -> bool:
-        """Whether PyTorch has work before and after a call. Its reader then gives a tensor of PyTorch's as it is."""
-        return self.tracked or self.library == "bfloat16"
-
-    @property
-    def shared(self) -> "Signature":
-        """What must be equal on all ranks."""
-        return self._replace(library="", device=self.device.partition(":")[0], order=(), gaps=False, listed=False)
-
-    def spec(self, name: str) -> Spec:
-        return Spec(self.shape, checked_dtype(self.dtype, name), self.nnz, self.device, self.blocks)
-
-    @property
-    def seen(self) -> Spec:
-        """The operand as its user sees it."""
-        shape = tuple(self.shape[mode] for mode in self.turn) or self.shape
-        return Spec(shape, self.dtype.newbyteorder("="), self.nnz, self.device, self.blocks)
-
-
 Reader = Callable[[Any, str], tuple[tuple, Any]]  # from an operand and its name to its signature and its data
 
 
-class Held(Operators):
-    """One of einloom's own tensors."""
-
-    _WAY_OUT = "to_dense() gives its data"
-    _signature: tuple
-    _data: Tensor
-    _history: Any = None  # its values, or this rank's, as a tensor that requires a gradient
-
-    @property
-    def _tracked(self) -> bool:
-        return self._history is not None and sys.modules["torch"].is_grad_enabled()
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._signature[1]
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self._signature[2]
-
-    @property
-    def _distributed(self) -> bool:
-        return Signature(*self._signature).layout is not None
-
-
-def reader_of(kind: type) -> Reader | None:
+def _reader_of(kind: type) -> Reader | None:
     """How to read objects of this class; None if they are not operands."""
     if issubclass(kind, Held):
         return _read_held
@@ -113,6 +49,9 @@ def reader_of(kind: type) -> Reader | None:
         raise TypeError("masked arrays are not supported: fill them, or pass their entries as a sparse tensor")
     static = issubclass(kind, Operators | np.integer | np.bool_ | np.str_ | type)
     return _read_array if hasattr(kind, "__array__") and not static else None
+
+
+reader_of: Callable[[type], Reader | None] = cache(_reader_of)
 
 
 def read_operand(operand: Any, name: str) -> tuple[Signature, Tensor]:
@@ -140,7 +79,7 @@ def is_sparse(operand: Any) -> bool:
         return operand._signature[3] is not None
     if _is_a(kind, "torch", "Tensor"):
         return not _is_strided(operand)
-    return _is_a(kind, "cupyx.scipy.sparse", "spmatrix") or reader_of(kind) in (_read_scipy, _read_pydata)
+    return _is_a(kind, "cupyx.scipy.sparse", "spmatrix") or reader_of(kind) in [_read_scipy, _read_pydata]
 
 
 def is_compressed_matrix(operand: Any) -> bool:

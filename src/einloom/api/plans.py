@@ -9,7 +9,7 @@ from typing import Any
 
 from einloom.api.arguments import flatten, leaves
 from einloom.api.call import Call, new_call
-from einloom.api.operands import Held, Signature
+from einloom.api.signature import Held, Signature
 from einloom.api.survey import Survey, spread_layouts
 from einloom.api.tracing import Trace, trace
 from einloom.distributed.job import world

@@ -30,7 +30,7 @@ from einloom.runtime.planner import make_plan
 
 
 class Program:
-    """A traced function. It is traced and planned again for each new set of shapes, types and static arguments."""
+    """What `el.program` makes. Call it as the function; it is planned for each new set of shapes and types."""
 
     def __init__(
         self, function: Callable, reorder: bool = True, memory_limit: int | None = None, replay: bool = False
@@ -96,7 +96,7 @@ class Program:
         """Plan a call without running it. `el.spec` stands in for an operand, and `sizes` gives its symbolic extents.
 
         With `ranks`, operands that are not distributed are taken to lie as `el.distribute` would place them. With
-        `placed`, the plan is for a call after `place`.
+        `placed`, the plan is for a call after `place`. The plan can be called on operands like these.
         """
         traced = trace(self._function, arguments, options)
         setting = self._setting(traced, None if ranks is None else checked_ranks(ranks), machine, memory_limit)
@@ -119,7 +119,10 @@ class Program:
         return build_family(self, specs, max_classes, sizes or {}, ranks, machine, seed)
 
     def place(self, *arguments: Any, **options: Any) -> tuple:
-        """The arguments, with each DistTensor among them moved to where the best mapping reads it."""
+        """The arguments, with each DistTensor among them moved to where the best mapping reads it.
+
+        That may replicate one, and the growth counts against a memory limit.
+        """
         from einloom.api.distributed import DistTensor  # which runs programs itself
 
         with failing_together((arguments, options)):
@@ -198,10 +201,15 @@ def program(
 def program(
     function: Callable | None = None, *, reorder: bool = True, memory_limit: int | None = None, replay: bool = False
 ) -> Any:
-    """Make a function of tensors a program. With `reorder=False`, products are neither merged nor reordered.
+    """Trace a function of tensors and optimise it as a whole. Write `@el.program`, or `@el.program(...)` with options.
 
-    `memory_limit` bounds `peak_bytes`, by slicing contractions and streaming panels. With `replay`, repeated calls on a
-    GPU run as one CUDA graph, which keeps its memory between them.
+    - With `reorder=False`, products are neither merged, reordered nor factored.
+    - `memory_limit` bounds a plan's `peak_bytes`. Contractions are sliced to meet it, and on ranks streamed. If they
+      cannot be, the `MemoryError` gives the least that would do.
+    - With `replay`, repeated calls on a GPU run as one CUDA graph, which keeps its memory between them.
+
+    >>> program(lambda x, y: x * y + 1)(2.0, 3.0)
+    np.float64(7.0)
     """
     if function is None:
         return functools.partial(Program, reorder=reorder, memory_limit=memory_limit, replay=replay)

@@ -13,7 +13,8 @@ import numpy as np
 
 from einloom.api.bindings import Bindings
 from einloom.api.call import Call
-from einloom.api.operands import Held, is_compressed_matrix
+from einloom.api.operands import is_compressed_matrix
+from einloom.api.signature import Held
 from einloom.backends.cpu.adaptive import AdaptiveLaunch
 from einloom.backends.cpu.dense.steps import StridedRunner
 from einloom.machine.cache import BoundedCache

@@ -5,7 +5,7 @@ from typing import Any
 
 from einloom.api.arguments import flatten
 from einloom.api.call import agree_on, blocks_of, followed, with_entries
-from einloom.api.operands import Signature
+from einloom.api.signature import Signature
 from einloom.api.tracing import Trace
 from einloom.distributed.job import world
 from einloom.distributed.patterns import shared_profile, whole_pattern

@@ -11,9 +11,10 @@ from numpy.typing import ArrayLike
 from einloom.api.devices import device_of, moved, present
 from einloom.api.eager import Eager, einsum
 from einloom.api.labels import Labels
-from einloom.api.operands import Held, is_sparse, listed, read_operand, whole
+from einloom.api.operands import is_sparse, listed, read_operand, whole
 from einloom.api.program import Program
 from einloom.api.results import to_csr
+from einloom.api.signature import Held
 from einloom.backends.cpu.tuning import TUNING, Tuning
 from einloom.graph.operators import Operators, permutation
 from einloom.graph.spec import checked_dtype, checked_extent
@@ -26,7 +27,8 @@ class SparseTensor(Eager):
     """An immutable sparse tensor that owns its data and keeps the layouts that are built for it.
 
     `coords` has shape (ndim, nnz). Duplicate coordinates add up, stored zeros stay, and entries are sorted.
-    `labels` may give, under each mode's name, a label for each of its coordinates.
+    The product of the extents may pass 2^63. `labels` may give, under each mode's name, a label for each of its
+    coordinates.
 
     >>> SparseTensor([[0, 1, 1], [2, 0, 0]], [1.0, 2.0, 3.0], (2, 3)).to_dense()
     array([[0., 0., 1.],
@@ -68,6 +70,7 @@ class SparseTensor(Eager):
 
     @property
     def nnz(self) -> int:
+        """The number of stored entries, zeros among them."""
         return self._data.nnz
 
     @property
@@ -93,6 +96,7 @@ class SparseTensor(Eager):
         return read_only(self._data.values)
 
     def to_dense(self) -> np.ndarray:
+        """A copy, with zeros for absent entries."""
         return self._data.to_dense() if self._history is None else super().to_dense()
 
     def to_scipy(self) -> Any:
@@ -175,7 +179,7 @@ class SparseTensor(Eager):
         return self
 
     def matvec(self, x: ArrayLike) -> np.ndarray:
-        """With `rmatvec` and `rmatmat`, what SciPy's iterative solvers take for a linear operator."""
+        """The product with a vector. With `rmatvec` and `rmatmat`, it is what SciPy's iterative solvers need."""
         if self.ndim != 2:
             raise ValueError(f"a linear operator is a matrix, but this tensor has shape {self.shape}")
         return self @ np.asarray(x)

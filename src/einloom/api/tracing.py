@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from einloom.api.arguments import flatten, is_operand, rebuild
-from einloom.api.operands import Held, Signature
+from einloom.api.signature import Held, Signature
 from einloom.graph.contraction import rearranged
 from einloom.graph.indexing import Take
 from einloom.graph.nodes import Graph, Input, Node, Permuted, Unsorted, leaf

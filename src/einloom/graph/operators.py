@@ -76,6 +76,7 @@ class Operators(NDArrayOperatorsMixin):
         return self
 
     def to_dense(self) -> Any:
+        """The dense tensor, with zeros for absent entries."""
         return self._apply("einsum", "...->...", None, None, False, None, self)
 
     def toarray(self) -> Any:

@@ -92,6 +92,8 @@ def checked_device(device: object) -> str:
 
 @dataclass(frozen=True)
 class Spec:
+    """A tensor without its data."""
+
     shape: tuple[int, ...]
     dtype: np.dtype
     nnz: int | None = None  # None for a dense tensor

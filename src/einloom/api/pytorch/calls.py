@@ -10,10 +10,10 @@ import torch
 from einloom.api.arguments import is_operand, leaves
 from einloom.api.call import Call
 from einloom.api.distributed import DistTensor, gather
-from einloom.api.operands import Held
 from einloom.api.program import Program
 from einloom.api.pytorch.frames import Frame, split
 from einloom.api.pytorch.operands import as_coo, settled
+from einloom.api.signature import Held
 from einloom.api.tensor import SparseTensor
 from einloom.api.tracing import Trace
 from einloom.graph.nodes import Graph, Input, Node, depth_first, leaf

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from einloom.api.distributed import DistTensor
-from einloom.api.operands import Held, Signature
+from einloom.api.signature import Held, Signature
 from einloom.storage.stored import Stored
 
 Frame = Callable[[torch.Tensor], Any]  # from values to a tensor that shares their memory and has their history

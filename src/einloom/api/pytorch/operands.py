@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from einloom.api.operands import Held, Signature, whole
+from einloom.api.operands import whole
 from einloom.api.pytorch.frames import split
+from einloom.api.signature import Held, Signature
 from einloom.api.tensor import SparseTensor, sparse
 from einloom.backends.gpu.ordering import is_increasing
 from einloom.storage.stored import Stored
