@@ -80,7 +80,8 @@ def _job(
     fetches = min(math.ceil(0.9 * lines.volumes[largest] / turns), MOST_FETCHES) * streams
 
     shapes, which = np.unique(rows << 32 | vectors, return_inverse=True)
-    long = bool((terms if sides.method in DOTS else columns)[largest] * dtype.itemsize > LONG_BYTES)
+    line = boxes.extents[:, sides.inner[0]] if sides.method in DOTS else run
+    long = bool(line[largest] * dtype.itemsize > LONG_BYTES)
     functions = [_functions(sides.method, dtype, fetches, long, *divmod(shape, 1 << 32)) for shape in shapes.tolist()]
     widths = (words := np.array(functions)[which])[:, 2]
     listed = [digit for group in groups for digit in group]
