@@ -41,6 +41,7 @@ def read(tmp_path):
         "rating\tx\tmonth\titem\tuser\n4.5\t\t10\ttea, green\tann\n1,200\t\t2\t007\tbø\n-.25\t\t2\t7\tann\n",
         CLEAN.replace(",", ", ").replace("tea,  green", "tea, green"),
         CLEAN.replace("1200\n", "1200\r\n"),
+        "user;item;month;rating\nann\0;tea, green;10;4,5\nbø;007;2;1\u202f200\nann;7;2;\u22120,25\n;; ;",
     ],
 )
 def test_a_table_reads_the_same_however_it_was_saved(read, text):
@@ -68,6 +69,13 @@ def test_parquet_keeps_its_numbers_exactly(tmp_path):
 @pytest.mark.parametrize(("way", "expected"), [("sum", 9), ("mean", 3), ("max", 6), ("last", 2)])
 def test_rows_with_the_same_labels(read, way, expected):
     assert read("a,v\nx,1\nx,6\nx,2\n", modes=["a"], value="v", duplicates=way).values.tolist() == [expected]
+
+
+def test_the_last_row_counts_in_a_table_that_threads_share(tmp_path):
+    rows = "SELECT range % 1009 AS a, range AS v FROM range(300000)"
+    duckdb.sql(f"COPY ({rows}) TO '{tmp_path}/t.parquet' (ROW_GROUP_SIZE 20000)")
+    last = {number % 1009: number for number in range(298_000, 300_000)}
+    assert entries(el.read_table(tmp_path / "t.parquet", "a", "v", duplicates="last")) == {(a,): last[a] for a in last}
 
 
 @pytest.mark.parametrize(
