@@ -1,6 +1,7 @@
 """SPLATT's program `splatt`, which SPLATT_PATH names."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -18,6 +19,13 @@ def prepared(case: Case) -> Path:
     """Its binary format, which it reads sooner than text."""
     convert = [PROGRAM, "convert", "-t", "bin", inputs.text_file(case)]
     return inputs.cached(case, ".bin", lambda path: subprocess.run([*convert, path], check=True, capture_output=True))
+
+
+def read(path: Path) -> tuple[tuple[int, ...], int]:
+    """The shape and the number of entries. `stats` only reads the file, on one thread, and sorts nothing."""
+    said = subprocess.run([PROGRAM, "stats", path], check=True, capture_output=True, text=True).stdout
+    extents, entries = re.search(r"DIMS=(\S+) NNZ=(\d+)", said).groups()
+    return tuple(map(int, extents.split("x"))), int(entries)
 
 
 def cp_on_ranks(path: Path, rank: int, iterations: int, ranks: int) -> executable.Run | None:

@@ -23,6 +23,7 @@ from benchmarks.suites import (
     partitions,
     peaks,
     ranks,
+    reading,
     recommenders,
     scaling,
     sparse_ranks,
@@ -91,6 +92,11 @@ SUITES = {
     "einsums": Suite("random einsums", corners.einsums, NO_SLOW_CORNER),
     "latency": Suite("repeated calls, first calls and a cold start", latency.run),
     "memory": Suite("peak resident memory above the inputs", memory.run),
+    "reading": Suite(
+        "from a text file to a sorted tensor",
+        reading.run,
+        (Target(".tns, over SPLATT's reader", ("splatt",), worst=1.0), Target("matrices, over SciPy", ("scipy",))),
+    ),
     "cp": Suite(
         "an iteration of CP-ALS",
         decompositions.cp,
