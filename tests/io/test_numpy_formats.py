@@ -1,3 +1,5 @@
+import zipfile
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -77,3 +79,7 @@ def test_a_header_that_promises_too_much_is_refused(tmp_path):
         np.lib.format.write_array_header_1_0(file, {"descr": "<f8", "fortran_order": False, "shape": (2**40, 2**40)})
     with pytest.raises(MemoryError, match=r"x\.npy: .* entries that it declares"):
         read(tmp_path / "x.npy")
+    with zipfile.ZipFile(tmp_path / "x.npz", "w") as archive:
+        archive.write(tmp_path / "x.npy", "x.npy")
+    with pytest.raises(MemoryError, match=r"x\.npz: .* entries that it declares"):
+        read(tmp_path / "x.npz")

@@ -123,6 +123,11 @@ def test_harwell_boeing_from_scipy(tmp_path):
 
 
 BAD = [
+    (".tns", f"1\n2\n1 {2**64 - 1}.0\n3 1\n", "line 4: a coordinate lies outside"),
+    (".mtx", f"{REAL}2 2 {'9' * 5000}\n", "line 2: expected the matrix's sizes"),
+    (".rua", boeing("RUA", "1 2").replace("3 1 1", f"3 {2**64} 1"), "line 2: expected the number of lines"),
+    (".rua", boeing("RUA", "1 2").replace("\n12\n", "\n13\n"), "row index 3 is not from 1 to 2"),
+    (".rua", boeing("RSA", "1 2").replace("2 2 2", "3 2 2"), "must be square"),
     (".txt", "0 1\n#N/A 2\n", "line 2: the coordinate '#N/A'"),
     (".txt", "0 1\n1_2 3\n", "line 2: the coordinate '1_2'"),
     (".txt", "0,1\n", "el.read_table"),
@@ -184,6 +189,8 @@ def test_bad_text_names_the_file_and_the_fault(load, suffix, text, message):
     ("suffix", "text"),
     [
         (".tns", f"sptensor\n2\n2 2\n{10**15}\n1 1 1\n"),
+        (".tns", f"2 {10**15}\n2 2\n1 1 1\n"),
+        (".tns", STAMP.replace("entries=2", f"entries={10**15}")),
         (".txt", f"# Nodes: 2 Edges: {10**15}\n0 1\n"),
         (".mtx", f"{REAL}2 2 {10**15}\n1 1 1\n"),
         (".mtx", f"%%MatrixMarket matrix array real general\n{2**32} {2**32}\n1\n"),

@@ -15,8 +15,8 @@ from einloom.io.entries import Entries, expand_pointers, mirrored, require_room
 
 SUFFIXES = (*(f".{field}{symmetry}a" for field in "rcpi" for symmetry in "urszh"), ".hb", ".rb")
 
-_LINE_COUNTS = re.compile(rb"\s*\d+\s+(\d+)\s+(\d+)\s+(\d+)(?:\s+(\d+))?\s*")
-_SIZES = re.compile(rb"\s*([RCPI])([URSZH])A\s+(\d+)\s+(\d+)\s+(\d+)(?:\s+\d+)?\s*")
+_LINE_COUNTS = re.compile(rb"\s*\d{1,18}\s+(\d{1,18})\s+(\d{1,18})\s+(\d{1,18})(?:\s+(\d{1,18}))?\s*")
+_SIZES = re.compile(rb"\s*([RCPI])([URSZH])A\s+(\d{1,18})\s+(\d{1,18})\s+(\d{1,18})(?:\s+\d{1,18})?\s*")
 _FORMAT = re.compile(rb"(\d*)[IEDFG](\d+)")  # fields a line and characters a field, as in (1P,4E20.12)
 _SYMMETRIES = {b"S": "symmetric", b"Z": "skew-symmetric", b"H": "hermitian"}
 _BARE_EXPONENT = re.compile(rb"(?<=[\d.])(?=[-+]\d{3}$)")  # Fortran drops the letter before three digits
@@ -32,6 +32,8 @@ def read(stream: BufferedIOBase) -> Entries:
     *lengths, right_hand_sides = (int(count or 0) for count in line_counts.groups())
     field, symmetry = sizes[1], sizes[2]
     rows, columns, nnz = map(int, sizes.groups()[2:])
+    if symmetry in _SYMMETRIES and rows != columns:
+        raise ValueError(f"line 3: a {_SYMMETRIES[symmetry]} matrix must be square, not {rows} x {columns}")
     require_room(nnz + columns, 64)
 
     sections: list[tuple[int, type]] = [(columns + 1, np.int64), (nnz, np.int64)]
@@ -50,6 +52,8 @@ def read(stream: BufferedIOBase) -> Entries:
         line += length
 
     coords = [arrays[1] - 1, expand_pointers(arrays[0] - 1, columns, nnz)]
+    if (outside := (coords[0] < 0) | (coords[0] >= rows)).any():
+        raise ValueError(f"the row index {arrays[1][outside][0]} is not from 1 to {rows}")
     values = np.ones(nnz) if field == b"P" else arrays[2].view(complex) if field == b"C" else arrays[2]
     return Entries(*mirrored(coords, values, _SYMMETRIES.get(symmetry, "general")), (rows, columns))
 

@@ -57,13 +57,14 @@ class Listing:
         first = len(BOM_UTF8) * (self._stream.read(len(BOM_UTF8)) == BOM_UTF8)
         for line, first in self._before(self.header):  # noqa: B007
             self._ends_in_newline = line.endswith(("\n", "\r"))
-        entries, self._blocks = _Growing(form), []
+        entries, parsed = _Growing(form), []
         for start, text in blocks(self._stream, *portion(self._stream, first, self.team)):
             scanned = scan(text, form) if start + len(text) >= GENERATED_FROM else None
             for piece in scanned or [parse_lines(split_lines(text), form, partial(lines_before, self._stream, start))]:
                 entries.append(*piece)
-            self._blocks.append((start, start + len(text), entries.count))
+            parsed.append((start, start + len(text), entries.count))
             self._ends_in_newline = text.endswith((b"\n", b"\r"))
+        self._blocks = parsed
         return entries.finished()
 
     def require_count(self, declared: int, own: int) -> None:

@@ -27,8 +27,8 @@ def read_header(stream: BufferedIOBase | IO[bytes]) -> tuple[tuple[int, ...], bo
     read_rest = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
     try:
         shape, is_fortran, dtype = read_rest(stream)
-    except (SyntaxError, TokenError) as error:
-        raise ValueError("the array's header is damaged") from error
+    except (SyntaxError, TokenError, ValueError) as error:
+        raise ValueError(f"the array's header is damaged or cut off ({str(error)[:200]})") from error
     if dtype.hasobject:
         raise ValueError("the array holds pickled objects, which could run code when loaded; save it as numbers")
     return shape, is_fortran, dtype

@@ -11,6 +11,7 @@ import numpy as np
 
 # Not inside a field, where it would turn "1.#INF" into 1, and not a spreadsheet's mark for a cell that failed.
 _COMMENT = re.compile(r"(?<!\S)(?:%|#(?!N/A|NAME\?|(?:DIV/0|NULL|NUM|REF|VALUE)!))")
+_COUNT = re.compile(r"\d{1,30}")
 SEPARATED = "with spaces or tabs between them (el.read_table reads tables)"
 _PARSERS = {"i": int, "u": int, "f": float, "c": complex}
 
@@ -38,7 +39,7 @@ class Row(NamedTuple):
 
     def counts(self, length: int, what: str) -> tuple[int, ...]:
         """Of a header's row."""
-        if len(self.fields) != length or not all(field.isdecimal() for field in self.fields):
+        if len(self.fields) != length or not all(map(_COUNT.fullmatch, self.fields)):
             raise self.error(f"expected {what} in the header")
         return tuple(map(int, self.fields))
 
