@@ -2,10 +2,12 @@
 
 import os
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -35,10 +37,30 @@ def test_the_examples_for_ranks_run_on_several(tmp_path):
     assert done.returncode == 0, done.stderr
 
 
-def test_links_lead_to_pages():
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+def anchors(page):
+    """As GitHub names a page's headings."""
+    prose, seen = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE), Counter()
+    for heading in re.findall(r"^#+ (.*)", prose, re.MULTILINE):
+        name = re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+        yield f"{name}-{seen[name]}" if seen[name] else name
+        seen[name] += 1
+
+
+def test_links_lead_to_pages_and_headings():
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists() and (not anchor or anchor in anchors(target)), f"{page.name}: {path}#{anchor}"
+
+
+def test_the_files_that_the_architecture_names_exist():
+    for name in re.findall(r"`(\w+/[\w/.]*)`", (ROOT / "docs/architecture.md").read_text()):
+        assert (ROOT / "src/einloom" / name).exists() or (ROOT / name).exists(), name
+
+
+def test_the_api_reference_is_current():
+    script = runpy.run_path(str(ROOT / "docs/make_api.py"))
+    assert script["PAGE"].read_text(encoding="utf-8") == script["page"](), "run ./dev docs"
 
 
 def test_the_slurm_example_runs_with_mpiexec_in_place_of_srun(tmp_path):

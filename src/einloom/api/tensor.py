@@ -149,6 +149,7 @@ class SparseTensor(Eager):
         return (own := moved(self._adopt(self._data, self.labels), device)).with_values(self._history.to(own.device))
 
     def transpose(self, *axes: Any) -> "SparseTensor":
+        """As NumPy's."""
         order, labels = permutation(axes, self.ndim), self.labels
         turned = self._adopt(
             self._data.transposed(order), labels and Labels({labels.modes[m]: labels[m] for m in order})
