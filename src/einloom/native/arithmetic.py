@@ -19,6 +19,18 @@ class Complex(NamedTuple):
         return max(self.real.lanes, self.imag.lanes)
 
 
+class Paired(Complex):
+    """A vector that is also known as it lies in memory. Sums of those need no shuffles, which LLVM then drops."""
+
+    pairs: Value
+
+    @classmethod
+    def of(cls, pairs: Value) -> "Paired":
+        own = cls(*(pairs.shuffle(range(part, pairs.lanes, 2)) for part in range(2)))
+        own.pairs = pairs
+        return own
+
+
 Number = Value | Complex
 
 
@@ -29,6 +41,11 @@ def real_type(dtype: np.dtype) -> np.dtype:
 def each(function: Callable[..., Value], *numbers: Any) -> Any:
     """`function` of real numbers, or of the real and then the imaginary parts of complex ones."""
     return Complex(*map(function, *numbers)) if isinstance(numbers[0], Complex) else function(*numbers)
+
+
+def _termwise(function: Callable[..., Value], a: Any, b: Any) -> Any:
+    is_paired = isinstance(a, Paired) and isinstance(b, Paired)
+    return Paired.of(function(a.pairs, b.pairs)) if is_paired else each(function, a, b)
 
 
 def literal(code: Code, value: complex, dtype: np.dtype) -> Number:
@@ -75,7 +92,7 @@ def _chosen(condition: Value, yes: Value, no: Value) -> Value:
 def accumulate(reduce: str, total: Any, term: Any) -> Number:
     """As `apply`, but a sum may fuse with the product that it adds. Elsewhere that would make x * y - x * y not 0."""
     if reduce == "add" and (isinstance(total, Complex) or total.dtype.kind == "f"):
-        return each(Value.fused_add, total, term)
+        return _termwise(Value.fused_add, total, term)
     return apply(reduce, total, term)
 
 
@@ -160,6 +177,12 @@ def _log(x: Value) -> Value:
 
 
 def _complex_product(a: Complex, b: Complex) -> Complex:
+    """Either way gives the same bits."""
+    if all(isinstance(own, Paired) or not own.lanes for own in (a, b)) and (lanes := 2 * max(a.lanes, b.lanes)):
+        left, right = (z.pairs if isinstance(z, Paired) else z.real.code.pack(*z * (lanes // 2)) for z in (a, b))
+        real, imag = (left.shuffle([lane & -2 | part for lane in range(lanes)]) for part in range(2))
+        signed = imag * imag.code.vector([-1, 1] * (lanes // 2), imag.dtype)
+        return Paired.of((real * right).fused_add(signed * right.shuffle([lane ^ 1 for lane in range(lanes)])))
     return Complex((a.real * b.real).fused_add(-a.imag * b.imag), (a.real * b.imag).fused_add(a.imag * b.real))
 
 
@@ -191,8 +214,8 @@ _REAL: dict[str, Callable[..., Value]] = {
     "invert": operator.invert,
 }
 _COMPLEX: dict[str, Callable[..., Number]] = {
-    "add": lambda a, b: each(operator.add, a, b),
-    "subtract": lambda a, b: each(operator.sub, a, b),
+    "add": lambda a, b: _termwise(operator.add, a, b),
+    "subtract": lambda a, b: _termwise(operator.sub, a, b),
     "multiply": _complex_product,
     "negative": lambda z: each(operator.neg, z),
     "positive": lambda z: z,

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from einloom.machine.host import AVX512
-from einloom.native.arithmetic import Complex, Number, each, literal, real_type
+from einloom.native.arithmetic import Complex, Number, Paired, each, literal, real_type
 from einloom.native.builder import BOOL, BYTE, WORD, Code, Value, llvm_type, mangled
 from einloom.native.compiler import host_target
 
@@ -84,10 +84,9 @@ class Array:
             data = self.code.call(
                 self.stored, wide, f"llvm.masked.load.{mangled(self.stored, wide)}.p0", [pointer, *rest]
             )
-        if wide == lanes and self.parts == 1:
-            return self._number([data])
-        picks = [[min(lane * self.parts + part, wide) for lane in range(lanes)] for part in range(self.parts)]
-        return self._number([data.shuffle(own) for own in picks])
+        if narrow < lanes:
+            data = data.shuffle([min(lane, wide) for lane in range(lanes * self.parts)])
+        return Paired.of(data) if self.parts == 2 else data.to(self.dtype)
 
     def as_real(self, offset: Any) -> "Array":
         """From `offset` on, with a complex entry as two."""
@@ -112,7 +111,9 @@ class Array:
                 self.code.call(None, 0, name, [str(part), at, self._alignment, str(self.mask(lanes, active))])
             return
         data = parts[0]
-        if self.parts == 2:
+        if isinstance(number, Paired) and number.lanes == lanes:
+            data = number.pairs.to(self.stored)
+        elif self.parts == 2:
             data = data.shuffle([lane + part * lanes for lane in range(lanes) for part in range(2)], parts[1])
         self.as_real(offset)._put(data, active * self.parts)
 
