@@ -69,6 +69,9 @@ def test_recommendations_leave_out_what_was_seen_and_what_is_not_allowed():
     assert model.recommend("u1", 5).items.tolist() == (100 + np.argsort(-scores)[:5]).tolist()
     allowed = 100 + np.flatnonzero(RATINGS[1] == 0)[:3]
     assert sorted(model.recommend("u1", among=allowed).items) == allowed.tolist()
+    some = model.recommend(["u1", "u4", "u1"], 4, among=np.arange(119, 104, -1).repeat(2))[2]
+    assert some.items.tolist() == (105 + np.argsort(-scores[5:])[:4]).tolist()
+    assert not len(model.recommend("u1", among=[]).items)
     assert [len(own.items) for own in model.recommend(["u1", "u4"], 50)] == [(RATINGS[1] == 0).sum(), 20]
     assert len(model.recommend("u1", 50, exclude_seen=False).items) == 20
     units = model.item_factors / np.linalg.norm(model.item_factors, axis=1, keepdims=True).clip(1e-300)

@@ -10,7 +10,7 @@ from einloom.api.eager import einsum
 from einloom.api.operands import is_sparse
 from einloom.api.program import program
 from einloom.api.tensor import sparse
-from einloom.apps.als_model import ALSModel, Feedback, objective
+from einloom.apps.als_model import ALSModel, Feedback, compact, objective
 from einloom.apps.data import Start, checked_data, labels_of, not_negative, require_values, whole_number
 from einloom.apps.devices import beside, on_host, replayed
 from einloom.apps.iteration import Loop, State, Step
@@ -99,10 +99,7 @@ class _Alternating:
         self.options["mean"] = float(f"{feedback.mean:.9g}")  # whose last digits depend on the number of ranks
         self._sweep, self._worst = replayed(sweep, data), feedback.without_factors(data)
         seen = sparse(on_host(whole(data)))
-        self._seen: dict[str, Any] = {
-            "seen": np.array(seen.coords, np.min_scalar_type(max(seen.shape))),
-            "labels": labels_of(data),
-        }
+        self._seen: dict[str, Any] = {"seen": compact([seen.coords], seen.shape), "labels": labels_of(data)}
 
     def start(self, init: Start, rng: np.random.Generator) -> State:
         data = self.data
@@ -111,10 +108,8 @@ class _Alternating:
 
     def sweep(self, state: State) -> tuple[State, float]:
         self.data, state = placed(sweep, self.data, state, self.feedback, self.steps)
-        state = self._sweep(self.data, state, self.feedback, self.steps)
-        return [*state[:2], np.asarray(state[2]) if np.isscalar(state[2]) else state[2]], fit_of(
-            float(state[2]), self._worst
-        )
+        users, items, loss = self._sweep(self.data, state, self.feedback, self.steps)
+        return [users, items, np.asarray(loss) if np.isscalar(loss) else loss], fit_of(float(loss), self._worst)
 
     def model(self, state: State) -> ALSModel:
         return ALSModel(

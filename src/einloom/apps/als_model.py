@@ -13,12 +13,14 @@ from einloom.api.tensor import SparseTensor
 from einloom.apps.data import checked_data, located, relabelled, whole_number
 from einloom.apps.devices import on_host
 from einloom.apps.least_squares import Constants
-from einloom.apps.model import Model, fit_of
+from einloom.apps.model import Model, fit_of, in_range
 from einloom.apps.observed import GRAM_BYTES
+from einloom.apps.padding import padded_rows, power_of_two, rounded
 from einloom.apps.ranks import whole
 from einloom.report.models import Component, ModelView
 
-SCORES_AT_ONCE = 1 << 22
+SCORES_AT_ONCE = 1 << 22  # of users times items: enough rows to repay reading the items' factors
+ITEM_STEP, USER_STEP = 64, 4  # to multiples of which the allowed items, and new users, are padded
 
 
 class Feedback(NamedTuple):
@@ -70,6 +72,22 @@ def _solved(ratings: Any, items: Any, feedback: Feedback, constants: Constants) 
     return np.linalg.solve(constants.steadied(grams), (targets @ items)[:, :, None])[:, :, 0]
 
 
+@program
+def _inverse_lengths(items: Any) -> Any:
+    squares = einsum("ir,ir->i", items, items)
+    return 1 / np.sqrt(np.where(squares > 0, squares, 1))
+
+
+@program
+def _scores(rows: Any, items: Any, scales: Any) -> Any:
+    return rows @ items.T if scales is None else (rows @ items.T) * scales
+
+
+def compact(coordinates: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
+    """Joined, in the shortest type that holds the extents too."""
+    return np.concatenate(coordinates, 1, dtype=np.min_scalar_type(max(shape)), casting="unsafe")
+
+
 class Ranking(NamedTuple):
     items: np.ndarray  # labels, or coordinates, best first
     scores: np.ndarray
@@ -100,16 +118,15 @@ class ALSModel(Model):
     def recommend(self, users: Any, count: int = 10, *, exclude_seen: bool = True, among: Any = None) -> Any:
         """A `Ranking` of up to `count` items for one user, or a list of those for several. `among` limits the items."""
         rows = self._coordinates_of(0, users)
-        bounds = np.searchsorted(self.seen[0], [rows, rows + 1]).T
-        excluded: list = [self.seen[1, start:stop] if exclude_seen else [] for start, stop in bounds]
-        rankings = self._best(self.user_factors[rows], self.item_factors, self.mean, excluded, count, among)
+        bounds = np.searchsorted(self.seen[0], np.array([rows, rows + 1], self.seen.dtype)).T.tolist()
+        excluded = [self.seen[1, start : stop if exclude_seen else start] for start, stop in bounds]
+        rankings = self._best(self.user_factors[rows], False, excluded, count, among)
         return rankings if np.ndim(users) else rankings[0]
 
     def similar_items(self, items: Any, count: int = 10, *, among: Any = None) -> Any:
         """As `recommend`, by the cosine of the factors, and without the item itself."""
-        rows, lengths = self._coordinates_of(1, items), np.linalg.norm(self.item_factors, axis=1, keepdims=True)
-        units = self.item_factors / np.where(lengths > 0, lengths, 1)
-        rankings = self._best(units[rows], units, 0.0, [*rows[:, None]], count, among)
+        lengths = np.linalg.norm(own := self.item_factors[rows := self._coordinates_of(1, items)], axis=1)
+        rankings = self._best(own / np.where(lengths > 0, lengths, 1)[:, None], True, [*rows[:, None]], count, among)
         return rankings if np.ndim(items) else rankings[0]
 
     def add_users(self, ratings: Any) -> Self:
@@ -131,11 +148,11 @@ class ALSModel(Model):
             raise ValueError(f"the ratings have {data.shape[1]} columns, but the model has {items} items")
         rank, own = self.item_factors.shape[1], (self.item_factors, self._feedback)
         step, constants = max(GRAM_BYTES // (8 * rank**2), 1), Constants.of(rank, data, 0)
-        solved = [_solved(data[start : start + step], *own, constants) for start in range(0, len(data), step)]
+        rows = data.to_scipy()
+        blocks = [rows] if len(data) <= step else (rows[start : start + step] for start in range(0, len(data), step))
+        solved = [_solved(padded_rows(block, USER_STEP), *own, constants)[: block.shape[0]] for block in blocks]
         self.factors, self.labels = [np.concatenate([self.user_factors, *solved]), self.item_factors], labels
-        self.seen = np.hstack([self.seen, data.coords + np.array([[users], [0]])]).astype(
-            np.min_scalar_type(max(self.shape))
-        )
+        self.seen = compact([self.seen, data.coords + np.array([[users], [0]])], self.shape)
         return self
 
     def predict(self, coords: Any = None, /, **labels: Any) -> np.ndarray:
@@ -159,21 +176,27 @@ class ALSModel(Model):
     def _coordinates_of(self, mode: int, named: Any) -> np.ndarray:
         if self.labels is not None:
             return located(self.labels, self.labels.modes[mode], np.ravel(named))
-        return self._coordinates([np.ravel(named) if own == mode else [] for own in (0, 1)], {})[mode]
+        return in_range(np.ravel(named), mode, self.shape[mode])
 
-    def _best(
-        self, rows: np.ndarray, items: np.ndarray, offset: float, excluded: list, count: int, among: Any
-    ) -> list[Ranking]:
-        count, step, rankings = whole_number(count, "count"), max(SCORES_AT_ONCE // len(items), 1), []
-        barred: Any = [] if among is None else np.setdiff1d(np.arange(len(items)), self._coordinates_of(1, among))
+    def _best(self, rows: np.ndarray, by_cosine: bool, excluded: list, count: int, among: Any) -> list[Ranking]:
+        count, items, names = whole_number(count, "count"), self.item_factors, self.labels and self.labels[1]
+        if among is not None:
+            allowed = np.unique(self._coordinates_of(1, among))
+            excluded = [np.searchsorted(allowed, own[np.isin(own, allowed)]) for own in excluded]
+            items = items.take(np.resize(allowed, rounded(len(allowed) + 1, ITEM_STEP)), 0)
+            names = allowed if names is None else names[allowed]
+        step, rankings = power_of_two(SCORES_AT_ONCE // len(items) // 2), []
+        scales = _inverse_lengths(items) if by_cosine else None
         for start in range(0, len(rows), step):
-            scores = einsum("ur,ir->ui", rows[start : start + step], items) + offset
-            scores[:, barred] = -np.inf
-            for own, left_out in zip(scores, excluded[start : start + step]):
-                own[left_out] = -np.inf
-            for values, best in zip(*topk(scores, count)):
-                best = best[is_allowed := values > -np.inf]
-                rankings.append(Ranking(best if self.labels is None else self.labels[1][best], values[is_allowed]))
+            block, left_out = rows[start : start + step], excluded[start : start + step]
+            scores = _scores(np.resize(block, (power_of_two(len(block)), block.shape[1])), items, scales)
+            scores[:, len(items if names is None else names) :] = -np.inf
+            for own, columns in zip(scores, left_out):
+                own[columns] = -np.inf
+            values, best = (own[: len(block)] for own in topk(scores, count))
+            lengths, values = (values > -np.inf).sum(axis=1).tolist(), values + (0.0 if by_cosine else self.mean)
+            for own, found, n in zip(best, values, lengths):
+                rankings.append(Ranking(own[:n] if names is None else names[own[:n]], found[:n]))
         return rankings
 
     def _check(self) -> None:

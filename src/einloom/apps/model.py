@@ -1,4 +1,4 @@
-"""What CP and Tucker models have in common."""
+"""What all models have in common."""
 
 import math
 import os
@@ -15,13 +15,15 @@ from einloom.api.labels import Labels
 from einloom.api.tensor import SparseTensor
 from einloom.apps.data import Data, checked_data, labels_of, located, relabelled, whole_number
 from einloom.apps.devices import on_host
+from einloom.apps.padding import power_of_two
 from einloom.apps.ranks import whole
 from einloom.io import models
 from einloom.machine.atomic import write_text
 from einloom.report.models import Column, Component, ModelView, model_page, model_text
 from einloom.report.page import embedded
 
-PREDICTED_AT_ONCE = 1 << 21  # entries of the rows that are gathered for that
+PREDICTED_AT_ONCE = 1 << 17  # numbers in the rows that are gathered for that, which then stay in the cache
+LEAST_PREDICTED = 16
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -82,10 +84,13 @@ class Model(ABC):
         """
         columns = np.broadcast_arrays(*self._coordinates(coords, labels))
         flat, values = [column.reshape(-1) for column in columns], np.empty(columns[0].size, self.factors[0].dtype)
-        step = max(PREDICTED_AT_ONCE // self._width, 1)
+        step = power_of_two(PREDICTED_AT_ONCE // self._width // 2, LEAST_PREDICTED)
         for start in range(0, len(values), step):
-            rows = [factor[column[start : start + step]] for factor, column in zip(self.factors, flat)]
-            values[start : start + step] = einsum(*self._terms(rows, [0] * len(rows)), [0])
+            own, parts = values[start : start + step], [column[start : start + step] for column in flat]
+            if spare := power_of_two(len(own), LEAST_PREDICTED) - len(own):
+                parts = [np.concatenate([part, np.zeros(spare, int)]) for part in parts]
+            rows = [factor.take(part, 0) for factor, part in zip(self.factors, parts)]
+            own[:] = einsum(*self._terms(rows, [0] * len(rows)), [0])[: len(own)]
         return values.reshape(columns[0].shape)
 
     @property
@@ -105,12 +110,7 @@ class Model(ABC):
             coords = relabelled(coords, self.labels) if coords.labels and self.labels else coords.coords
         if len(columns := [np.asarray(column) for column in coords]) != len(self.factors):
             raise ValueError(f"coordinates must have the shape ({len(self.factors)}, n), but have {len(columns)} rows")
-        for mode, (column, extent) in enumerate(zip(columns, self.shape)):
-            if column.dtype.kind not in "iu" and column.size:
-                raise TypeError(f"coordinates must be integers, not {column.dtype}; pass labels by their mode's name")
-            if (outside := column[(column < 0) | (column >= extent)]).size:
-                raise ValueError(f"the coordinate {outside[0]} is out of range for mode {mode}, of extent {extent}")
-        return [column.astype(np.int64, copy=False) for column in columns]
+        return [in_range(column, mode, extent) for mode, (column, extent) in enumerate(zip(columns, self.shape))]
 
     def score(self, tensor: Any) -> float:
         """The fit to a tensor of this shape, or with these labels."""
@@ -173,6 +173,16 @@ class Model(ABC):
         model.history = np.asarray(model.history, float).tolist()
         model._check()
         return model
+
+
+def in_range(column: np.ndarray, mode: int, extent: int) -> np.ndarray:
+    """Checked coordinates of one mode."""
+    if column.size and column.dtype.kind not in "iu":
+        raise TypeError(f"coordinates must be integers, not {column.dtype}; pass labels by their mode's name")
+    if column.size and not 0 <= column.min() <= column.max() < extent:
+        outside = column[(column < 0) | (column >= extent)][0]
+        raise ValueError(f"the coordinate {outside} is out of range for mode {mode}, of extent {extent}")
+    return column.astype(np.int64, copy=False)
 
 
 def fit_of(residual: float, squares: float) -> float:

@@ -13,6 +13,7 @@ from einloom.api.operands import is_sparse
 from einloom.api.tensor import sparse
 from einloom.apps.data import checked_data, not_negative, whole_number
 from einloom.apps.devices import beside, on_host
+from einloom.apps.padding import padded_rows, rounded
 from einloom.apps.ranks import team_of, whole
 from einloom.apps.wmd import newton, sinkhorn
 
@@ -21,7 +22,9 @@ AT_ONCE = 5  # iterations in one call
 SCALING_ITERATIONS = 20  # and two more for each word of the query, before Newton's method takes over
 SHARPEST = 1e8  # the greatest cost over the regularisation. A smaller one would change less than rounding does.
 COLD = 16.0  # the same ratio, at which Newton's method starts from nothing
-FIRST_CANDIDATES = 32
+FIRST_CANDIDATES = 32  # documents that are solved to learn how far the nearest can be
+WEAK_BOUNDS = 0.75  # of the documents; if more are still candidates then, solving all at once costs less
+WORD_STEP, DOCUMENT_STEP = 64, 16  # to multiples of which a corpus on one rank is padded
 
 
 def wmd(
@@ -76,7 +79,8 @@ def _checked_counts(given: Any, name: str, words: int) -> Any:
     counts: Any = checked_data(given if isinstance(given, DistTensor) else sparse(given), name, np.dtype(float))[0]
     if counts.shape[1] != words:
         raise ValueError(f"{name} have {counts.shape[1]} columns, but there are embeddings for {words} words")
-    if counts.nnz and (least := float(einsum("dw->", counts, semiring="min-plus"))) < 0:
+    own = on_host(counts.local if isinstance(counts, DistTensor) else counts)
+    if (least := min(team_of(counts).share(own.values.min(initial=0)))) < 0:
         raise ValueError(f"{name} have the count {least:g}, but none may be negative")
     return counts
 
@@ -101,8 +105,11 @@ class _Corpus:
         lengths, places = np.diff(rows.indptr), np.zeros(rows.shape[1], rows.indices.dtype)
         places[self.words] = np.arange(len(self.words))
         arrays = rows.data / np.repeat(rows.sum(axis=1), lengths), places[rows.indices], rows.indptr
+        self.words = np.resize(self.words, rounded(len(self.words), WORD_STEP))
         self.rows, self.is_empty = type(rows)(arrays, (len(lengths), len(self.words))), lengths == 0
-        self.documents: Any = sparse(self.rows).to(device_of(counts))
+        self.documents: Any = (sparse(self.rows) if is_spread else padded_rows(self.rows, DOCUMENT_STEP)).to(
+            device_of(counts)
+        )
         if is_spread:
             self.documents = DistTensor(self.documents._data, (self.count, len(self.words)), counts.layout)
         self.centre = self.embeddings[self.words[:1]].sum(axis=0)  # any word's, so that no large offset cancels
@@ -118,13 +125,13 @@ class _Corpus:
         return vectors, squares, words
 
     def own_rows(self, tensor: Any) -> Any:
-        return tensor._moved(self.documents.layout).local if isinstance(tensor, DistTensor) else tensor
+        return tensor._moved(self.documents.layout).local if isinstance(tensor, DistTensor) else tensor[: self.count]
 
 
 class _Query:
     def __init__(self, corpus: _Corpus, words: np.ndarray, counts: np.ndarray) -> None:
         copies = np.ones(len(words), int)
-        copies[counts.argmax()] += -len(words) % LANES
+        copies[counts.argmax()] += rounded(len(words), LANES) - len(words)
         words, self.masses = np.repeat(words, copies), np.repeat(counts / counts.sum() / copies, copies)
         own = (beside(corpus.documents, array) for array in (self.masses, *corpus.vectors_of(words)))
         self.corpus, self.weights = corpus, next(own)
@@ -147,30 +154,42 @@ class _Query:
         costs = np.where(corpus.is_empty, np.inf, on_host(costs))
         if not is_plain:
             errors = on_host(corpus.own_rows(sinkhorn.errors_of(corpus.documents, kernel, self.weights, scalings)))
-            scalings, rows = (
-                corpus.own_rows(scalings),
-                np.flatnonzero(~corpus.is_empty & ((errors > corpus.tol) | (reg != self.reg))),
-            )
-            if len(rows):
+            scalings = corpus.own_rows(scalings)
+            if len(rows := np.flatnonzero(~corpus.is_empty & ((errors > corpus.tol) | (reg != self.reg)))):
                 costs[rows] = self._finished(rows, np.log(on_host(scalings[rows])), reg, corpus.steps - count)
         return np.concatenate(corpus.team.share(costs))
 
     def nearest(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Each rank finds the nearest of its own documents."""
         corpus = self.corpus
-        if corpus.tol == 0 or not len(corpus.words):  # a plan that misplaces mass may cost less than the bound
+        is_bounded = corpus.tol > 0 and len(corpus.words)  # a plan that misplaces mass may cost less than the bound
+        if not is_bounded or (distances := self._candidates(count)) is None:
             return (distances := self.distances())[rows := np.argsort(distances, kind="stable")[:count]], rows
-        bounds = on_host(corpus.own_rows(sinkhorn.lower_bounds(corpus.documents, self.extra, self.least, self.weights)))
-        order, distances = np.argsort(bounds, kind="stable"), np.full(len(bounds), np.inf)
-        done, size, reach = 0, max(2 * count, FIRST_CANDIDATES), np.finfo(float).max
-        while len(rows := (batch := order[done : done + size])[bounds[batch] <= reach]):
-            potentials = np.tile(np.log(self.masses), (len(rows), 1))
-            distances[rows] = self._finished(rows, potentials, max(self.reg, self.widest / COLD), corpus.steps)
-            done, size = done + size, 4 * size
-            reach = min(np.sort(distances)[:count][-1] + 2 * self.widest * corpus.tol + 1e-12, reach)
         rows = np.argsort(distances, kind="stable")[:count]
         distances, rows = map(np.concatenate, zip(*corpus.team.share((distances[rows], rows + corpus.span.start))))
         return distances[best := np.argsort(distances, kind="stable")[:count]], rows[best]
+
+    def _candidates(self, count: int) -> np.ndarray | None:
+        """The distances of this rank's documents, or infinity where a bound rules one out. None if few are."""
+        corpus = self.corpus
+        bounds = on_host(corpus.own_rows(sinkhorn.lower_bounds(corpus.documents, self.extra, self.least, self.weights)))
+        order, distances = np.argsort(bounds, kind="stable"), np.full(len(bounds), np.inf)
+
+        def solve(batch: np.ndarray, reach: float) -> float:
+            """Those within `reach`, which then shrinks."""
+            if len(rows := batch[bounds[batch] <= reach]):
+                potentials = np.tile(np.log(self.masses), (len(rows), 1))
+                distances[rows] = self._finished(rows, potentials, max(self.reg, self.widest / COLD), corpus.steps)
+                reach = min(np.sort(distances)[:count][-1] + 2 * self.widest * corpus.tol + 1e-12, reach)
+            return reach
+
+        done = max(2 * count, FIRST_CANDIDATES)
+        reach = solve(order[:done], float(np.finfo(float).max))
+        if sum(corpus.team.share(int((bounds[order[done:]] <= reach).sum()))) > WEAK_BOUNDS * corpus.count:
+            return None
+        while done < len(order) and bounds[order[done]] <= reach:
+            reach, done = solve(order[done : 5 * done], reach), 5 * done
+        return distances
 
     def _finished(self, rows: np.ndarray, potentials: np.ndarray, reg: float, steps: int) -> np.ndarray:
         """From `potentials` at the regularisation `reg`."""

@@ -13,6 +13,7 @@ from einloom.api.eager import einsum
 from einloom.api.program import program
 from einloom.api.tensor import SparseTensor
 from einloom.apps.devices import beside, on_host
+from einloom.apps.padding import power_of_two
 
 BLOCK = 1 << 21  # numbers in one array of a block of documents
 STAGE, STAGE_TOLERANCE = 4.0, 1e-3  # from one regularisation to the next
@@ -78,7 +79,7 @@ def _converged(
     rows = np.arange(count)
     while len(rows):
         own = documents[rows]
-        height, length = _rounded(len(rows) + 1, 64), _rounded(own.nnz, 512)
+        height, length = power_of_two(len(rows) + 1, 64), power_of_two(own.nnz, 512)
         owners = np.append(np.repeat(np.arange(len(rows)), np.diff(own.indptr)), np.full(length - own.nnz, height - 1))
         masses = SparseTensor([owners, np.arange(length)], np.resize(own.data, length), (height, length)).to(device)
         fixed = masses, beside(extra, owners), extra[np.resize(own.indices, length)], weights, reg
@@ -86,13 +87,9 @@ def _converged(
         while True:
             search, steps = _advanced(*fixed, search), steps - 1
             left = int((search.error[: len(rows)] > tol).sum()) if steps > 0 else 0
-            if not left or _rounded(left + 1, 64) < height:
+            if not left or power_of_two(left + 1, 64) < height:
                 break
         for field, new in zip(whole, search):
             field[rows] = on_host(new[: len(rows)])
         rows = rows[whole.error[rows, 0] > tol][: len(rows) * bool(left)]
     return whole, steps
-
-
-def _rounded(count: int, least: int) -> int:
-    return max(1 << (count - 1).bit_length(), least)
