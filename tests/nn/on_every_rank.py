@@ -34,7 +34,7 @@ def gcn():
 for make, x, graph, spreads_graph in [
     (gcn, dense, edges, False),
     (gcn, el.sparse(dense), adjacency, True),
-    (lambda: nn.GATConv(40, 3, heads=2), dense, edges, False),
+    (lambda: nn.GATConv(40, 3, heads=2, dropout=0.3), dense, edges, False),
 ]:
     spread = el.distribute(x), el.distribute(graph) if spreads_graph else graph
     np.testing.assert_allclose(losses(make, *spread), losses(make, x, graph), 1e-9)

@@ -132,15 +132,38 @@ def test_a_gcn_with_dropout_has_the_gradient_of_its_own_output(graph):
     assert not torch.equal(model(features, edges), model(features, edges))
 
 
-def test_the_loss_equals_pytorchs():
-    scores, labels, mask = (50 * torch.randn(30, 4)).requires_grad_(), torch.randint(4, (30,)), torch.rand(30) < 0.5
-    losses = (
-        nn.cross_entropy(scores, labels.where(mask, -1), mask),
-        torch.nn.functional.cross_entropy(scores[mask], labels[mask]),
-    )
-    torch.testing.assert_close(*((loss, *torch.autograd.grad(loss, scores)) for loss in losses))
+@pytest.mark.parametrize("spread", [lambda own: own, lambda own: el.distribute(np.ones((30, 4), "f4")) * own])
+def test_the_loss_equals_pytorchs(spread):
+    scores, labels, mask = 50 * torch.randn(30, 4), torch.randint(4, (30,)), torch.arange(30) % 3 > 0
+    ignoring, weights, theirs = labels.where(mask, -100), torch.rand(30), torch.nn.functional.cross_entropy
+    broken = scores.where(mask[:, None], torch.nan).requires_grad_()
+    for ours, expected in [
+        (nn.cross_entropy(spread(broken), labels.where(mask, -1), mask), theirs(broken[mask], labels[mask])),
+        (nn.cross_entropy(spread(broken), ignoring.tolist()), theirs(broken[mask], labels[mask])),
+        (
+            nn.cross_entropy(spread(broken), labels * mask, ignore_index=0),
+            theirs(broken, labels * mask, ignore_index=0),
+        ),
+        (
+            nn.cross_entropy(spread(broken), ignoring, weights),
+            theirs(broken, ignoring, reduction="none") @ weights,
+        ),
+    ]:
+        ours = el.gather(ours) if isinstance(ours, el.DistTensor) else ours
+        torch.testing.assert_close(ours, expected)
+        gradient = torch.autograd.grad(expected, broken)[0].nan_to_num()
+        torch.testing.assert_close(torch.autograd.grad(ours, broken)[0], gradient)
     with pytest.raises(ValueError, match="label 4 is none"):
-        nn.cross_entropy(scores, labels.where(~mask, 4), mask)
+        nn.cross_entropy(spread(scores), labels.where(~mask, 4), mask)
+    with pytest.raises(TypeError, match="must be integers"):
+        nn.cross_entropy(spread(scores), labels + 0.5)
+
+
+def test_graphs_of_about_one_size_share_their_plans(graph, monkeypatch):
+    (x, edges), layers = graph, (nn.GCNConv(12, 7), pyg.GCNConv(12, 7))
+    assert_alike(*layers, (x, edges))
+    monkeypatch.delattr(el.Program, "_new_call")
+    assert_alike(*layers, (x[:-1], edges))
 
 
 def test_a_sparse_linear_layer_equals_a_masked_dense_one_and_saves_its_pattern():

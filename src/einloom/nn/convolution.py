@@ -8,8 +8,9 @@ import torch
 
 import einloom as el
 from einloom.nn.dropout import Mask, checked_share, drawn_mask
-from einloom.nn.graphs import normalized_adjacency
+from einloom.nn.graphs import padded_adjacency
 from einloom.nn.linear import Weights, checked_features
+from einloom.nn.padding import padded, trimmed
 from einloom.nn.ranks import require_equal_parameters
 
 
@@ -57,19 +58,17 @@ class GCNConv(torch.nn.Module):
             torch.nn.init.zeros_(self.bias)
         self._adjacency = None
 
-    def adjacency(self, x: Any, edge_index: Any, edge_weight: torch.Tensor | None) -> Any:
+    def _matrix(self, nodes: int, rows: int, graph: Any, edge_weight: torch.Tensor | None) -> Any:
         if self._adjacency is not None:
             return self._adjacency
-        options = {name: getattr(self, name) for name in ("improved", "add_self_loops", "normalize", "flow")}
-        matrix = normalized_adjacency(edge_index, x.shape[0], edge_weight, dtype=self.lin.weight.dtype, **options)
+        options = self.improved, self.add_self_loops, self.normalize, self.flow
+        matrix = padded_adjacency(graph, nodes, rows, edge_weight, self.lin.weight.dtype, *options)
         self._adjacency = matrix if self.cached and self.normalize else None
         return matrix
 
     @torch.compiler.disable
     def forward(self, x: Any, edge_index: Any, edge_weight: torch.Tensor | None = None) -> Any:
-        weight = self.lin.for_width(checked_features(x))
-        require_equal_parameters(self, x, edge_index)
-        return _typed(convolved(self.adjacency(x, edge_index, edge_weight), x, [(None, weight, self.bias)]), weight)
+        return _forward(self, [(self, 0.0)], x, edge_index, edge_weight)
 
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.out_channels}"
@@ -101,15 +100,19 @@ class GCN(torch.nn.Module):
 
     @torch.compiler.disable
     def forward(self, x: Any, edge_index: Any, edge_weight: torch.Tensor | None = None) -> Any:
-        weight, layers = self.convs[0].lin.for_width(checked_features(x)), []
-        require_equal_parameters(self, x, edge_index)
-        beside = edge_index if isinstance(edge_index, el.DistTensor) else x
-        for number, layer in enumerate(self.convs):
-            share, own = self.dropout if number else self.input_dropout, layer.lin.weight
-            layers.append((drawn_mask(share * self.training, x.shape[0], own.shape[1], beside), own, layer.bias))
-        return _typed(convolved(self.convs[0].adjacency(x, edge_index, edge_weight), x, layers), weight)
+        shares = [self.input_dropout, *[self.dropout] * len(self.convs)]
+        return _forward(self, list(zip(self.convs, shares)), x, edge_index, edge_weight)
 
 
-def _typed(result: Any, weight: torch.Tensor) -> Any:
-    """The adjacency has single precision at least."""
-    return result.to(weight.dtype) if isinstance(result, torch.Tensor) and weight.itemsize < 4 else result
+def _forward(model: torch.nn.Module, layers: list[tuple[GCNConv, float]], x: Any, graph: Any, edge_weight: Any) -> Any:
+    """Each layer comes with the dropout before it."""
+    first, beside = layers[0][0], graph if isinstance(graph, el.DistTensor) else x
+    weight = first.lin.for_width(checked_features(x))
+    require_equal_parameters(model, x, graph)
+    nodes, x, steps = x.shape[0], x if first.cached else padded(x, graph), []
+    for layer, share in layers:
+        mask = drawn_mask(share * model.training, nodes, width := layer.lin.weight.shape[1], beside)
+        steps.append((mask and mask.grown(x.shape[0], width), layer.lin.weight, layer.bias))
+    result = trimmed(convolved(first._matrix(nodes, x.shape[0], graph, edge_weight), x, steps), nodes)
+    is_half = isinstance(result, torch.Tensor) and weight.itemsize < 4  # the adjacency has single precision at least
+    return result.to(weight.dtype) if is_half else result

@@ -7,6 +7,7 @@ import torch
 
 import einloom as el
 from einloom.api.devices import device_of
+from einloom.nn.padding import padded, trimmed
 from einloom.nn.ranks import from_first_rank
 
 
@@ -26,6 +27,14 @@ class Mask(NamedTuple):
         """In a program."""
         numbers = self.factors[:, None] * self.columns + self.offsets[:, None]
         return np.where(numbers >= self.least, matrix * self.scale, 0)
+
+    def grown(self, rows: int, columns: int) -> "Mask":
+        """For a matrix that was padded."""
+        if (rows, columns) == (len(self.factors), len(self.columns)):
+            return self
+        return Mask(
+            np.resize(self.factors, rows), np.resize(self.offsets, rows), np.resize(self.columns, columns), *self[3:]
+        )
 
 
 def checked_share(p: float) -> float:
@@ -53,7 +62,7 @@ def dropout(x: Any, p: float = 0.5, training: bool = True) -> Any:
     if len(x.shape) != 2:
         raise ValueError(f"dropout takes a matrix, not the shape {tuple(x.shape)}")
     mask = drawn_mask(checked_share(p) * training, x.shape[0], x.shape[1], x)
-    return x if mask is None else _dropped(x, mask)
+    return x if mask is None else trimmed(_dropped(own := padded(x), mask.grown(*own.shape)), x.shape[0])
 
 
 @el.program

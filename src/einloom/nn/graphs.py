@@ -40,7 +40,8 @@ class Edges(NamedTuple):
     loops: torch.Tensor  # the entries of the diagonal, if it was filled
 
 
-def listed_edges(edge_index: Any, nodes: int, loops: bool, flow: str) -> Edges:
+def listed_edges(edge_index: Any, nodes: int, rows: int, loops: bool, flow: str) -> Edges:
+    """Here and below, `rows` counts the nodes with those of the padding."""
     if not isinstance(edge_index, torch.Tensor) or edge_index.dtype not in (torch.int32, torch.int64):
         kind = getattr(edge_index, "dtype", type(edge_index).__name__)
         raise TypeError(f"a graph is a sparse matrix, or edge_index as a PyTorch tensor of integers, not {kind}")
@@ -54,11 +55,16 @@ def listed_edges(edge_index: Any, nodes: int, loops: bool, flow: str) -> Edges:
         sources, targets = edge_index.long() if flow == "source_to_target" else edge_index.long().flip(0)
         diagonal = torch.arange(nodes * loops, device=edge_index.device) * (nodes + 1)
         keys, entries = torch.cat([targets * nodes + sources, diagonal]).unique(return_inverse=True)
-        coordinates, marks = torch.stack([keys // nodes, keys % nodes]), torch.ones_like(keys, dtype=torch.bool)
-        pattern = el.sparse(torch.sparse_coo_tensor(coordinates, marks, (nodes, nodes), check_invariants=False))
+        pattern = _matrix(torch.stack([keys // nodes, keys % nodes]), torch.ones_like(keys, dtype=torch.bool), rows)
         return Edges(pattern, *entries.int().split([len(sources), len(diagonal)]))
 
-    return remembered(edge_index, ("edges", nodes, loops, flow), build)
+    return remembered(edge_index, ("edges", nodes, rows, loops, flow), build)
+
+
+def _matrix(coordinates: torch.Tensor, values: torch.Tensor, rows: int) -> el.SparseTensor:
+    if device_of(values) == "cpu":
+        return el.SparseTensor(coordinates.numpy(), values.numpy(), (rows, rows))
+    return el.sparse(torch.sparse_coo_tensor(coordinates, values, (rows, rows), check_invariants=False))
 
 
 def weighted(edges: Edges, weights: torch.Tensor, loop_weight: float) -> el.SparseTensor:
@@ -74,17 +80,23 @@ def weighted(edges: Edges, weights: torch.Tensor, loop_weight: float) -> el.Spar
     return edges.pattern.with_values(values.index_put((edges.entries,), weights, True))
 
 
-def own_matrix(graph: Any, nodes: int, dtype: torch.dtype) -> Any:
+def own_matrix(graph: Any, nodes: int, rows: int, dtype: torch.dtype, loop_weight: float) -> Any:
+    """With that weight added to the diagonal."""
     matrix = graph if isinstance(graph, el.DistTensor) else el.sparse(graph)
     if matrix.shape != (nodes, nodes):
         raise ValueError(f"the adjacency has the shape {matrix.shape}, but there are features for {nodes} nodes")
-    wanted = np.dtype(np.float64 if dtype == torch.float64 else np.float32)
-    return matrix if matrix.dtype == wanted else matrix.astype(wanted)
+    matrix, wanted = widened(matrix, rows), np.dtype(np.float64 if dtype == torch.float64 else np.float32)
+    matrix = matrix if matrix.dtype == wanted else matrix.astype(wanted)
+    if not loop_weight:
+        return matrix
+    loops = el.SparseTensor([np.arange(nodes)] * 2, np.full(nodes, loop_weight, wanted), matrix.shape)
+    return matrix + loops.to(device_of(matrix))
 
 
-def identity_beside(matrix: Any) -> el.SparseTensor:
-    every = np.arange(matrix.shape[0])
-    return el.SparseTensor([every, every], np.ones(len(every), matrix.dtype), matrix.shape).to(device_of(matrix))
+def widened(matrix: Any, rows: int) -> Any:
+    if rows == matrix.shape[0]:
+        return matrix
+    return el.SparseTensor(matrix.coords, np.ones(matrix.nnz, bool), (rows, rows)).with_values(matrix.values)
 
 
 def normalized_adjacency(
@@ -99,16 +111,22 @@ def normalized_adjacency(
     dtype: torch.dtype = torch.float32,
 ) -> Any:
     """The matrix that `GCNConv` multiplies by: D^-1/2 (A + I) D^-1/2, with a row for each target, as PyG has it."""
+    return padded_adjacency(graph, nodes, nodes, edge_weight, dtype, improved, add_self_loops, normalize, flow)
+
+
+def padded_adjacency(
+    graph: Any, nodes: int, rows: int, edge_weight: torch.Tensor | None, dtype: torch.dtype, improved: bool,
+    add_self_loops: bool, normalize: bool, flow: str,
+) -> Any:  # fmt: skip
     loop_weight = 1.0 + improved
     if flow not in ("source_to_target", "target_to_source"):
         raise ValueError(f"flow must be 'source_to_target' or 'target_to_source', not {flow!r}")
 
     def build() -> Any:
         if is_sparse(graph):
-            matrix = own_matrix(graph, nodes, dtype)
-            matrix = matrix + loop_weight * identity_beside(matrix) if add_self_loops else matrix
+            matrix = own_matrix(graph, nodes, rows, dtype, loop_weight * add_self_loops)
         else:
-            edges = listed_edges(graph, nodes, add_self_loops, flow)
+            edges = listed_edges(graph, nodes, rows, add_self_loops, flow)
             weights = graph.new_ones(graph.shape[1], dtype=dtype) if edge_weight is None else edge_weight.to(dtype)
             if weights.shape != graph.shape[1:]:
                 raise ValueError(
@@ -127,9 +145,9 @@ def normalized_adjacency(
     dtype = torch.promote_types(dtype, torch.float32)
     if edge_weight is not None and is_sparse(graph):
         raise ValueError("a sparse adjacency holds its own weights, so edge_weight must be None")
-    if edge_weight is not None or (is_sparse(graph) and not normalize and not add_self_loops):
+    if edge_weight is not None or (is_sparse(graph) and not normalize and not add_self_loops and rows == nodes):
         return build()
-    return remembered(graph, (nodes, improved, add_self_loops, normalize, flow, dtype), build)
+    return remembered(graph, (nodes, rows, improved, add_self_loops, normalize, flow, dtype), build)
 
 
 @el.program

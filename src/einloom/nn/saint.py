@@ -55,6 +55,7 @@ class SaintSampler:
         self._rng = np.random.default_rng([whole_number(seed, "seed", 0), self._team.rank])
         self._matrix, self._rows = matrix.to_scipy(), matrix.coords[0]
         degrees, columns = np.diff(self._matrix.indptr), self._matrix.indices
+        self._places = np.full(len(degrees), -1)  # of a subgraph's nodes in it, while that is made
         if kind == "node":
             self._chances = np.bincount(columns, np.square(matrix.values, dtype=float), len(degrees)).cumsum()
         elif kind == "edge":
@@ -68,11 +69,8 @@ class SaintSampler:
         for _ in range(self.steps):
             entries, coordinates = self._induced(nodes := self._nodes())
             matrix = el.SparseTensor(coordinates, self._values[entries], (len(nodes), len(nodes))).to(self._device)
-            yield Subgraph(
-                torch.tensor(nodes, device=self._device),
-                matrix,
-                torch.tensor(self._weights[nodes], device=self._device),
-            )
+            own, weights = (torch.as_tensor(array, device=self._device) for array in (nodes, self._weights[nodes]))
+            yield Subgraph(own, matrix, weights)
 
     def average_gradients(self, model: torch.nn.Module) -> None:
         """Over the ranks, after `backward`."""
@@ -91,11 +89,8 @@ class SaintSampler:
             visited = [rng.integers(len(pointers) - 1, size=self.size)]
             for _ in range(self.walk_length):
                 starts, lengths = pointers[here := visited[-1]], pointers[here + 1] - pointers[here]
-                visited.append(
-                    np.where(
-                        lengths > 0, columns.take(starts + rng.integers(np.maximum(lengths, 1)), mode="clip"), here
-                    )
-                )
+                neighbours = columns.take(starts + rng.integers(np.maximum(lengths, 1)), mode="clip")
+                visited.append(np.where(lengths > 0, neighbours, here))
             return np.unique(visited)
         drawn = np.searchsorted(self._chances, rng.random(self.size) * self._chances[-1], "right")
         return np.unique(drawn if self.kind == "node" else [self._rows[drawn], columns[drawn]])
@@ -104,9 +99,9 @@ class SaintSampler:
         """The entries among `nodes`, and their coordinates there."""
         starts, lengths = self._matrix.indptr[nodes], self._matrix.indptr[nodes + 1] - self._matrix.indptr[nodes]
         entries = np.repeat(starts - lengths.cumsum() + lengths, lengths) + np.arange(lengths.sum())
-        places = np.full(self._matrix.shape[0], -1)
-        places[nodes] = np.arange(len(nodes))
-        inside = (columns := places[self._matrix.indices[entries]]) >= 0
+        self._places[nodes] = np.arange(len(nodes))
+        inside = (columns := self._places.take(self._matrix.indices.take(entries))) >= 0
+        self._places[nodes] = -1
         return entries[inside], [np.repeat(np.arange(len(nodes)), lengths)[inside], columns[inside]]
 
     def _estimated(self, coverage: int) -> tuple[np.ndarray, np.ndarray]:
@@ -118,6 +113,5 @@ class SaintSampler:
             counts[np.concatenate([[0], 1 + nodes, 1 + count + self._induced(nodes)[0]])] += 1
             seen += len(nodes)
         subgraphs, of_nodes, of_entries = np.split(np.maximum(self._summed(counts), 1), [1, 1 + count])
-        return (self._matrix.data * of_nodes[self._rows] / of_entries).astype(dtype), (
-            subgraphs / of_nodes / count
-        ).astype(dtype)
+        values, weights = self._matrix.data * of_nodes[self._rows] / of_entries, subgraphs / of_nodes / count
+        return values.astype(dtype), weights.astype(dtype)
