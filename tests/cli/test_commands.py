@@ -5,18 +5,27 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse as sp
+import typer
 
-from tests.launch import launch
+import einloom as el
+from einloom.cli.main import app
 
 A = sp.random_array((30, 20), density=0.2, rng=0)
 B = np.random.default_rng(0).random((20, 4))
 
 
 @pytest.fixture
-def einloom(tmp_path):
+def einloom(tmp_path, command):
     scipy.io.mmwrite(tmp_path / "A.mtx", A)
     np.save(tmp_path / "B.npy", B)
-    return lambda *arguments, ranks=None: launch("-m", "einloom", *arguments, ranks=ranks, cwd=tmp_path)
+    return command
+
+
+def test_every_option_is_explained(command):
+    assert command("--version").stdout == f"einloom {el.__version__}\n"
+    for name, own in typer.main.get_command(app).commands.items():
+        assert [each.name for each in own.params if not each.help] == []
+        assert own.help.splitlines()[0] in " ".join(command(name, "-h").stdout.split())
 
 
 @pytest.mark.parametrize("ranks", [None, 2])

@@ -9,25 +9,25 @@ TABLE = ["events.csv", "--modes", "user,item,month", "--value", "rating"]
 
 
 @pytest.fixture
-def einloom(tmp_path):
+def einloom(tmp_path, command):
     rows = [f"{user},{item},{month},{value * month}" for (user, item), value in TASTES.items() for month in (1, 2, 3)]
     (tmp_path / "events.csv").write_text("\n".join(["user,item,month,rating", *rows]))
     el.write(tmp_path / "x.tns", np.ones((2, 3, 4)))
-    return lambda *arguments: launch("-m", "einloom", *arguments, cwd=tmp_path)
+    return command
 
 
-@pytest.mark.parametrize("command", [["cp", "--rank", "1"], ["tucker", "--ranks", "1,1,1"]])
-def test_a_table_becomes_a_model_and_a_report(einloom, tmp_path, command):
-    done = einloom(*command, *TABLE, "-o", "model.npz", "--report", "r.html")
+@pytest.mark.parametrize("words", [["cp", "--rank", "1"], ["tucker", "--ranks", "1,1,1"]])
+def test_a_table_becomes_a_model_and_a_report(einloom, tmp_path, words):
+    done = einloom(*words, *TABLE, "-o", "model.npz", "--report", "r.html")
     assert done.returncode == 0, done.stderr
     assert "fit 1.000000" in done.stdout and "user: ann (0.89), bo (0.45)" in done.stdout
     assert el.load_model(tmp_path / "model.npz").predict(user="bo", item="tea", month=3) == pytest.approx(6)
     assert "cake" in (tmp_path / "r.html").read_text()
 
 
-@pytest.mark.parametrize("command", ["cp", "tucker"])
-def test_a_tensors_file_needs_no_columns(einloom, command):
-    assert "fit 1.000000" in einloom(command, "x.tns", "--rank", "1").stdout
+@pytest.mark.parametrize("words", ["cp", "tucker"])
+def test_a_tensors_file_needs_no_columns(einloom, words):
+    assert "fit 1.000000" in einloom(words, "x.tns", "--rank", "1").stdout
 
 
 @pytest.mark.parametrize(

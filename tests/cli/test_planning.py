@@ -1,7 +1,6 @@
 import pytest
 
 import einloom as el
-from tests.launch import launch
 
 PROGRAMS = """
 import einloom as el
@@ -17,13 +16,13 @@ def plain(a, x):
 
 
 @pytest.fixture
-def einloom(tmp_path):
+def einloom(tmp_path, command):
     (tmp_path / "code").mkdir()
     (tmp_path / "code/prog.py").write_text(PROGRAMS)
     (tmp_path / "code/helper.py").write_text("SIDE = 70_000")
     (tmp_path / "m.toml").write_text('network = "dragonfly"\nflop_rate = 1e10\n')
     (tmp_path / "cut.json").write_text('{"format": "einl')
-    return lambda line, ranks=None: launch("-m", "einloom", *line.split(), ranks=ranks, cwd=tmp_path)
+    return lambda line: command(*line.split())
 
 
 def test_what_if_planning_gives_the_librarys_plan(einloom, tmp_path):
@@ -62,6 +61,8 @@ def test_calibration_on_one_process_leaves_the_links_alone(einloom, tmp_path):
         ("plan code/prog.py:chain --size k=9 --machine cut.json", "cut.json"),
         ("plan code/prog.py:chain --size k=9 --ranks 4 --memory-limit 1", "needs at least"),
         ("plan code/prog.py:chain --size k=9 --html absent/r.html", "no folder"),
+        ("plan code/prog.py:chain --size k=9 --html code/prog.py", "different files"),
+        ("family ij,jk->ik m,k k,n --machine m.toml -o m.toml", "different files"),
         ("plan ij,jk->ik A.mtx 3x3", "A.mtx"),
         ("family cut.json", "damaged"),
         ("family ij,jk->ik 3x3 3x3", "symbolic extents"),

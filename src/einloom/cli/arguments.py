@@ -6,15 +6,10 @@ import runpy
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 import einloom as el
 from einloom.graph.spec import Spec, checked_device
-
-Threads = Annotated[int | None, typer.Option(min=1, help="Threads on each rank.")]
-Device = Annotated[str, typer.Option(help="cpu, or a GPU: cuda, cuda:1.")]
 
 _EXTENT = r"(?:\d+|[A-Za-z_]\w*)"
 _SHAPE = rf"\d+(?:x\d+)*|{_EXTENT}(?:,{_EXTENT})*,?"
@@ -68,13 +63,13 @@ def assignments(texts: list[str]) -> dict[str, str]:
     return {name: value for name, _, value in pairs}
 
 
-def whole_number(text: str) -> int:
+def whole_number(text: str, option: str) -> int:
     if not re.fullmatch(r"\d+(_\d+)*", text):
-        raise ValueError(f"expected a whole number, not {text!r}")
+        raise ValueError(f"{option} needs a whole number, not {text!r}")
     return int(text)
 
 
-def bounds(text: str) -> tuple[int, int]:
+def bounds(text: str, option: str) -> tuple[int, int]:
     """From LEAST:GREATEST, or one number for both."""
     least, _, greatest = text.partition(":")
-    return whole_number(least), whole_number(greatest or least)
+    return whole_number(least, option), whole_number(greatest or least, option)

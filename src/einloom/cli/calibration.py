@@ -3,12 +3,16 @@
 import statistics
 import time
 from collections.abc import Callable
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
 
 import numpy as np
 
 import einloom as el
+from einloom.cli.job import on_root, say
+from einloom.cli.options import Threads, output_option
 from einloom.distributed.job import world
+from einloom.machine.atomic import check_replaceable
 from einloom.machine.host import launched_ranks
 from einloom.machine.memory import total_memory
 from einloom.mapping.work import BLAS_PASSES
@@ -22,7 +26,22 @@ ROUNDS = 61  # about 3 s, which outlasts most spells in which a shared machine i
 Trials = dict[str, Callable[[], object]]
 
 
-def calibrate() -> tuple[el.Machine, list[str]]:
+def calibrate(
+    output: Annotated[Path | None, output_option("The .toml file to save them in.")] = None,
+    threads: Threads = None,
+) -> None:
+    """Measure the constants of this machine or, under mpiexec, of this job and its links."""
+    el.set_num_threads(threads)
+    if output is not None:
+        on_root(lambda: check_replaceable(output))
+    machine, measured = _measured()
+    if output is not None:
+        on_root(lambda: machine.save(output))
+    for line in machine.to_toml().splitlines():
+        say(f"{line:<40}# measured" if line.partition(" ")[0] in measured else line)
+
+
+def _measured() -> tuple[el.Machine, list[str]]:
     """The constants, and the names of those that were measured. The rest keep their defaults."""
     pairs, stream = [(np.ones((m, k)), np.ones((k, n))) for m, k, n in PRODUCTS], np.ones((2, STREAM_ENTRIES))
     add, multiply = el.program(np.add), el.program(lambda pairs: [a @ b for a, b in pairs])

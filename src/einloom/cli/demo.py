@@ -10,6 +10,7 @@ import numpy as np
 
 import einloom as el
 from einloom.cli.job import on_root, say, spread, whole
+from einloom.cli.options import Threads
 from einloom.machine.host import launched_ranks
 from einloom.report.figures import format_seconds
 
@@ -53,7 +54,9 @@ def _timed(work: Callable[[], Any], repeats: int) -> tuple[Any, float]:
     return result, statistics.median(seconds)
 
 
-def run_demo() -> None:
+def demo(threads: Threads = None) -> None:
+    """Run a program on a year of flights from New York, beside NumPy and SciPy."""
+    el.set_num_threads(threads)
     with as_file(files("einloom.cli") / "data" / "nycflights13.tns.gz") as path:
         flights = on_root(lambda: el.read(path))
     counts, rng = spread(flights), np.random.default_rng(0)

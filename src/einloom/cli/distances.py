@@ -11,34 +11,32 @@ import typer
 
 import einloom as el
 from einloom.api.devices import moved
-from einloom.cli.arguments import Device, Threads
-from einloom.cli.job import is_root, on_root, say, spread, usable
+from einloom.cli.job import is_root, on_root, say, spread
+from einloom.cli.options import Hardware, output_option, require_distinct
 from einloom.cli.printing import printable
 from einloom.io import check_writable
 from einloom.io.words import read_lines, read_vectors, words_in
 
 
 def wmd(
+    *,
     queries: Annotated[Path, typer.Argument(help="A text file with one query on each line.")],
-    documents: Annotated[Path, typer.Argument(help="Likewise.")],
+    documents: Annotated[Path, typer.Argument(help="A text file with one document on each line.")],
     vectors: Annotated[Path, typer.Argument(help="Word vectors, in the text format of GloVe or word2vec.")],
     top: Annotated[int, typer.Option(min=1, help="Documents to print for each query.")] = 3,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Also write all distances, as to a .npy.")
-    ] = None,
+    output: Annotated[Path | None, output_option("Also write all distances, as to a .npy.")] = None,
     reg: Annotated[float, typer.Option(help="The regularisation.")] = 0.1,
     tol: Annotated[float, typer.Option(help="The mass that a plan may misplace.")] = 1e-8,
-    max_iter: Annotated[int, typer.Option(min=1)] = 1000,
+    max_iter: Annotated[int, typer.Option(min=1, help="Steps for each distance, at most.")] = 1000,
     encoding: Annotated[str, typer.Option(help="Of the queries and the documents.")] = "utf-8",
-    threads: Threads = None,
-    device: Device = "cpu",
+    hardware: Hardware,
 ) -> None:
-    """Print each query's nearest documents by word mover's distance: their line numbers, the distance, and the text."""
-    el.set_num_threads(threads)
-    device = usable(device)
+    """Find each query's nearest documents by word mover's distance.
+
+    It prints both line numbers, the distance, and the document.
+    """
+    require_distinct([queries, documents, vectors], {"--output": output})
     if output is not None:
-        if output.resolve() in (path.resolve() for path in (queries, documents, vectors)):
-            raise ValueError("--output must differ from the input files")
         on_root(lambda: check_writable(output))
     texts = [read_lines(path, encoding) for path in (queries, documents)]
     tokens = [[words_in(line) for line in lines] for lines in texts]
@@ -48,7 +46,8 @@ def wmd(
         raise ValueError(f"{vectors} has a vector for none of the words")
     numbers = {word: number for number, word in enumerate(known)}
     asked, corpus = (_counted(path, lines, numbers) for path, lines in zip((queries, documents), tokens))
-    measured = partial(el.wmd, asked, moved(spread(corpus), device), [*known.values()], reg, tol=tol, max_iter=max_iter)
+    corpus = moved(spread(corpus), hardware.device)
+    measured = partial(el.wmd, asked, corpus, [*known.values()], reg, tol=tol, max_iter=max_iter)
     if output is None:
         distances, nearest = measured(k=top)
     else:

@@ -3,11 +3,14 @@
 import io
 import math
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
+import typer
 
 import einloom as el
 from einloom.cli.job import is_root, say
+from einloom.cli.options import output_option
 from einloom.machine.atomic import check_replaceable, replacing
 from einloom.machine.memory import format_bytes
 from einloom.report.layouts import choice_for, describe_layout
@@ -18,7 +21,14 @@ from einloom.storage.panels import Panels
 PICTURES = ("png", "svg", "pdf")
 
 
-def show_info(file: Path, width: int, picture: Path | None) -> None:
+def info(
+    file: Annotated[Path, typer.Argument(help="A matrix or a tensor, such as a .mtx, .tns or .npy file.")],
+    width: Annotated[int, typer.Option(min=1, help="Of the dense operand that a matrix's layout is picked for.")] = 128,
+    plot: Annotated[bool, typer.Option("--plot", help="Draw a matrix's pattern with its blocks.")] = False,
+    output: Annotated[Path | None, output_option("The picture: .png, .svg or .pdf.")] = None,
+) -> None:
+    """Describe the tensor in a file, and the layout that a sparse matrix would get."""
+    picture = output or (Path(f"{file.name.partition('.')[0]}.png") if plot else None)
     if picture is not None:
         if (format_ := picture.suffix[1:].lower()) not in PICTURES:
             raise ValueError(f"{picture}: a picture's name must end in .{', .'.join(PICTURES)}")

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import einloom as el
-from einloom.api.devices import present
 from einloom.distributed.job import world
 from einloom.machine.host import launched_rank, launched_ranks
 
@@ -21,12 +20,6 @@ def say(text: str) -> None:
 def on_root(work: Callable[[], Any]) -> Any:
     """The result of `work` on rank 0 and None elsewhere; its error on every rank."""
     return work() if launched_ranks() == 1 else world().together(lambda: work() if is_root() else None)
-
-
-def usable(device: str) -> str:
-    """Under a launcher, "cuda" stays for each rank's own GPU."""
-    name = present(device)
-    return name if launched_ranks() == 1 else device
 
 
 def spread(tensor: Any) -> Any:

@@ -10,38 +10,33 @@ import numpy as np
 import typer
 
 import einloom as el
-from einloom.cli.arguments import Device, Threads, whole_number
-from einloom.cli.fitting import Checkpoint, Decimal, Duplicates, Encoding, File, Names, Output, Tolerance, fit_file
+from einloom.cli.arguments import whole_number
+from einloom.cli.fitting import File, Fitting, Iterations, Ridge, Table
 from einloom.cli.job import say
 from einloom.cli.printing import cell, printable
 from einloom.machine.atomic import write_text
 
 
 def als(
+    *,
     file: File,
     rank: Annotated[int, typer.Option(min=1, help="The number of factors.")] = 64,
-    modes: Annotated[str | None, typer.Option(help="The columns of users and items. By default the first two.")] = None,
-    value: Annotated[str | None, typer.Option(help="The column of ratings. Without --modes, the third.")] = None,
     explicit: Annotated[bool, typer.Option("--explicit", help="Fit the ratings, and not who has which item.")] = False,
-    user: Annotated[list[str] | None, typer.Option(help="A user to print recommendations for.")] = None,
+    user: Annotated[
+        list[str] | None, typer.Option(help="A user to print recommendations for. Repeat it for more.")
+    ] = None,
     recommendations: Annotated[Path | None, typer.Option(help="A .csv file for those of all users.")] = None,
     count: Annotated[int, typer.Option(min=1, help="Items for each user.")] = 10,
-    output: Output = None,
-    ridge: Annotated[float | None, typer.Option(help="The weight of the factors' squares.")] = None,
-    alpha: Annotated[float, typer.Option(help="From an entry to its weight, for implicit feedback.")] = 1.0,
-    max_iter: Annotated[int, typer.Option(min=1)] = 15,
-    tol: Tolerance = 1e-5,
-    seed: Annotated[int, typer.Option(min=0)] = 0,
-    checkpoint: Checkpoint = None,
-    duplicates: Duplicates = None,
-    names: Names = None,
-    decimal: Decimal = None,
-    encoding: Encoding = None,
-    threads: Threads = None,
-    device: Device = "cpu",
+    ridge: Ridge = None,
+    alpha: Annotated[float, typer.Option(min=0, help="From an entry to its weight, for implicit feedback.")] = 1.0,
+    max_iter: Iterations = 15,
+    table: Table,
+    options: Fitting,
 ) -> None:
-    """Fit a recommender by alternating least squares, and recommend the items that users have not seen."""
-    given = locals().copy()
+    """Fit a recommender, and recommend the items that users have not seen.
+
+    Without --modes, a table's first three columns are the users, the items and the ratings.
+    """
 
     def finish(model: el.ALSModel) -> None:
         if recommendations:
@@ -49,11 +44,11 @@ def als(
         if not user:
             say(model.summary(0))
         for name in user or ():
-            ranking = model.recommend(name if model.labels else whole_number(name), count)
+            ranking = model.recommend(name if model.labels else whole_number(name, "--user"), count)
             say("\n".join(f"{printable(name)}\t{printable(item)}\t{score:.4f}" for item, score in zip(*ranking)))
 
-    fit = partial(el.als, rank=rank, implicit=not explicit, ridge=ridge, alpha=alpha)
-    fit_file(fit, given, "recommendations", finish, by_position=True)
+    fit = partial(el.als, rank=rank, implicit=not explicit, ridge=ridge, alpha=alpha, max_iter=max_iter)
+    options.run(fit, file, partial(table.read, by_position=True), finish, {"--recommendations": recommendations})
 
 
 def _table(model: el.ALSModel, count: int) -> str:
