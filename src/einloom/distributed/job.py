@@ -49,7 +49,7 @@ def end_job_on_errors() -> None:
         mpi = sys.modules.get("mpi4py.MPI")
         if mpi and mpi.Is_initialized() and not mpi.Is_finalized():
             mpi.COMM_WORLD.Abort(1)
-        elif not mpi and "PMI_RANK" in os.environ:
+        elif not mpi and "PMI_RANK" in os.environ and sys.platform != "win32":
             # The others may be waiting in MPI_Init, and MPICH's launcher ends them only after a signal.
             os.kill(os.getpid(), signal.SIGKILL)
 

@@ -24,6 +24,8 @@ class MpiJob(Job):
                 "distributed tensors need mpi4py and an MPI library: install einloom's extra 'mpi' to use the MPI "
                 f"of a cluster, or 'mpich' to bring one ({str(error).splitlines()[0]})"
             ) from error
+        if not MPI.Is_initialized() or MPI.Is_finalized():  # any other call would end the process
+            raise RuntimeError("MPI is not running: distributed tensors work between MPI.Init() and MPI.Finalize()")
         self._mpi = MPI
         if MPI.COMM_WORLD.size == 1 < launched_ranks():
             raise RuntimeError(
