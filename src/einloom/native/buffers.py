@@ -144,6 +144,11 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype, fill: float | None = None)
     return allocator(shape, dtype, fill)()
 
 
+def forget_workspaces() -> None:
+    """Leave this thread's to whatever still writes to them."""
+    vars(_workspaces).clear()
+
+
 def workspace(name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """An aligned array that is this thread's to use until it asks for `name` again."""
     nbytes, spaces = math.prod(shape) * dtype.itemsize, vars(_workspaces)

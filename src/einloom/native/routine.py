@@ -1,15 +1,17 @@
 """Compiled kernels, and jobs that run all their chunks."""
 
 import struct
-from collections.abc import Callable, Hashable, Sequence
+import threading
+from collections.abc import Callable, Hashable, Sequence, Sized
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from einloom.native.arrays import Arguments
+from einloom.native.buffers import forget_workspaces
 from einloom.native.builder import Code, Value
-from einloom.native.chunks import Split
+from einloom.native.chunks import BATCH_SECONDS, Split
 from einloom.native.compiler import CACHED_KERNELS, Function
 from einloom.native.pool import launcher
 
@@ -18,6 +20,8 @@ Generator = Callable[[Code, Arguments, Value, Value], None]
 # A job's status is the greatest that a chunk returned, or those bits together.
 UNFINISHED = 1  # the kernel left some work to its caller
 FAILED = 2  # the output is of no use, so later batches are not run
+
+WATCHED_FROM = 10  # batches, about half a second, beside which starting a thread is nothing
 
 
 class Routine(Function):
@@ -37,14 +41,37 @@ class Routine(Function):
             for first in range(0, split.chunks, split.batch)
         ]
 
-        def in_batches(*arrays: np.ndarray) -> int:
-            status = 0
-            for launch in launches:
-                if (status := status | launch(*arrays)) >= FAILED:
-                    break
-            return status
+        if len(launches) == 1:
+            return launches[0]
+        return partial(_in_batches, launches, ()) if len(launches) < WATCHED_FROM else partial(_watched, launches)
 
-        return launches[0] if len(launches) == 1 else in_batches
+
+def _in_batches(launches: list[Callable[..., int]], abandoned: Sized, *arrays: np.ndarray) -> int:
+    status = 0
+    for launch in launches:
+        if abandoned or (status := status | launch(*arrays)) >= FAILED:
+            break
+    return status
+
+
+def _watched(launches: list[Callable[..., int]], *arrays: np.ndarray) -> int:
+    """Run on another thread, so that Ctrl-C need not wait for a chunk: one row of a result may take hours.
+
+    That thread then ends its batch alone. It keeps the arrays alive, and no later call is given them.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        return _in_batches(launches, (), *arrays)
+    abandoned, statuses = list[bool](), list[int]()
+    thread = threading.Thread(target=lambda: statuses.append(_in_batches(launches, abandoned, *arrays)), daemon=True)
+    try:
+        thread.start()
+        while thread.is_alive():
+            thread.join(BATCH_SECONDS)  # Windows interrupts no wait
+    except BaseException:
+        abandoned.append(True)
+        forget_workspaces()
+        raise
+    return statuses[0]
 
 
 def kernel_code(generate: Generator) -> Code:
