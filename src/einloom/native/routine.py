@@ -2,7 +2,7 @@
 
 import struct
 import threading
-from collections.abc import Callable, Hashable, Sequence, Sized
+from collections.abc import Callable, Hashable, Iterable, Sequence, Sized
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -35,18 +35,18 @@ class Routine(Function):
 
         It returns to Python after each batch, so that Ctrl-C works.
         """
-        pack = struct.Struct(f"{5 + len(words)}q").pack
-        launches = [
-            partial(launcher(), self, pack(self.address, first, split.batch, split.threads, split.wakes, *words))
-            for first in range(0, split.chunks, split.batch)
-        ]
+        launch, pack = launcher(), struct.Struct(f"{5 + len(words)}q").pack
 
-        if len(launches) == 1:
-            return launches[0]
-        return partial(_in_batches, launches, ()) if len(launches) < WATCHED_FROM else partial(_watched, launches)
+        def launch_from(first: int) -> Callable[..., int]:
+            return partial(launch, self, pack(self.address, first, split.batch, split.threads, split.wakes, *words))
+
+        firsts = range(0, split.chunks, split.batch)
+        if len(firsts) >= WATCHED_FROM:
+            return lambda *arrays: _watched(map(launch_from, firsts), *arrays)
+        return launch_from(0) if len(firsts) == 1 else partial(_in_batches, [*map(launch_from, firsts)], ())
 
 
-def _in_batches(launches: list[Callable[..., int]], abandoned: Sized, *arrays: np.ndarray) -> int:
+def _in_batches(launches: Iterable[Callable[..., int]], abandoned: Sized, *arrays: np.ndarray) -> int:
     status = 0
     for launch in launches:
         if abandoned or (status := status | launch(*arrays)) >= FAILED:
@@ -54,7 +54,7 @@ def _in_batches(launches: list[Callable[..., int]], abandoned: Sized, *arrays: n
     return status
 
 
-def _watched(launches: list[Callable[..., int]], *arrays: np.ndarray) -> int:
+def _watched(launches: Iterable[Callable[..., int]], *arrays: np.ndarray) -> int:
     """Run on another thread, so that Ctrl-C need not wait for a chunk: one row of a result may take hours.
 
     That thread then ends its batch alone. It keeps the arrays alive, and no later call is given them.
