@@ -55,3 +55,14 @@ def test_inputs_large_enough_for_panels_prefetching_and_groups(rows, length, wid
         np.testing.assert_allclose(el.einsum("ij,jk->ik", a, v), a @ v)
         sampled, (i, j) = el.einsum("ij,ik,jk->ij", a, u, v), a.tocoo().coords
         np.testing.assert_allclose(sampled.data, a.data * np.einsum("ek,ek->e", u[i], v[j]))
+
+
+def test_operators_with_a_number_or_an_axis_repeat_for_that_one_only():
+    rng = np.random.default_rng(0)
+    for _ in range(3):
+        array = rng.random((6, 6)) * np.tri(6)
+        x = el.sparse(array)
+        for function in (lambda x: x > 0.25, lambda x: x > 0.75, lambda x: x + 1.0, lambda x: np.dot(x, array)):
+            assert_matches(function(x), function(array))
+        for axis in (0, 1):
+            assert_matches(np.linalg.norm(x, axis=axis), np.linalg.norm(array, axis=axis))

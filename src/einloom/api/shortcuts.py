@@ -7,6 +7,7 @@ decision of the first call holds again. A shortcut raises nothing: if a check fa
 from collections.abc import Callable
 from itertools import accumulate, count
 from operator import is_
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from einloom.api.operands import is_compressed_matrix
 from einloom.api.signature import Held
 from einloom.backends.cpu.adaptive import AdaptiveLaunch
 from einloom.backends.cpu.dense.steps import StridedRunner
+from einloom.graph.functions import Static
 from einloom.machine.cache import BoundedCache
 from einloom.machine.host import get_num_threads
 from einloom.native.builtin import describer
@@ -29,7 +31,8 @@ from einloom.storage.stored import Stored
 Shortcut = Callable[[list, dict[int, Stored]], Any]
 
 _STATIC, _DENSE, _MATRIX, _TENSOR, _FLOAT, _OTHER = range(6)
-_kinds: dict[type, int] = {np.ndarray: _DENSE, float: _FLOAT, **dict.fromkeys((str, type(None), np.ufunc), _STATIC)}
+_kinds: dict[type, int] = {np.ndarray: _DENSE, float: _FLOAT}
+_kinds |= dict.fromkeys((str, type(None), np.ufunc, FunctionType, Static), _STATIC)
 
 
 class Shortcuts(BoundedCache[Shortcut | bool]):
