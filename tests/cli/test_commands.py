@@ -23,6 +23,7 @@ def einloom(tmp_path, command):
 
 def test_every_option_is_explained(command):
     assert command("--version").stdout == f"einloom {el.__version__}\n"
+    assert "..." not in command("--help").stdout.partition("Commands")[2]
     for name, own in typer.main.get_command(app).commands.items():
         assert [each.name for each in own.params if not each.help] == []
         assert own.help.splitlines()[0] in " ".join(command(name, "-h").stdout.split())

@@ -115,6 +115,7 @@ def test_dropout_is_unbiased_uncorrelated_and_the_same_for_the_gradient():
         assert 0.95 < correlations.std() < 1.05
     sparse = nn.dropout(el.sparse(np.eye(3000)), 0.5)
     assert (sparse.nnz, sparse.sum()) == (3000, pytest.approx(3000, rel=0.06))
+    assert nn.dropout(torch.ones(20, 9, 50)).sum((0, 2)).tolist() == pytest.approx([1000] * 9, rel=0.15)
     assert nn.dropout(x, 0.5, training=False) is x and not nn.dropout(x, 1).any()
 
 
@@ -195,10 +196,11 @@ def test_layers_train_in_half_precision(graph, dtype):
 def test_graphsaint_estimates_the_whole_aggregation_without_bias(graph, kind):
     x, edges = graph
     adjacency = nn.normalized_adjacency(torch.cat([edges, edges.flip(0)], 1), NODES)
-    total, weights = torch.zeros(NODES, 12), torch.zeros(NODES)
+    total, weights, x = np.zeros((NODES, 12)), np.zeros(NODES), x.abs().numpy()
     for nodes, matrix, own in nn.SaintSampler(adjacency, kind, 25, steps=1500, coverage=1500):
-        total[nodes] += own[:, None] * torch.tensor(matrix.to_dense()) @ x[nodes].abs()
+        nodes, own = nodes.numpy(), own.numpy()
+        total[nodes] += own[:, None] * matrix.to_dense() @ x[nodes]
         weights[nodes] += own
-    expected = adjacency @ x.abs()
-    assert (total * NODES / 1500 - expected).norm() < 0.1 * expected.norm()
-    assert (weights * NODES / 1500 - 1).abs().mean() < 0.05
+    expected = adjacency @ x
+    assert np.linalg.norm(total * NODES / 1500 - expected) < 0.1 * np.linalg.norm(expected)
+    assert np.abs(weights * NODES / 1500 - 1).mean() < 0.05

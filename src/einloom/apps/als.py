@@ -11,10 +11,11 @@ from einloom.api.operands import is_sparse
 from einloom.api.program import program
 from einloom.api.tensor import sparse
 from einloom.apps.als_model import ALSModel, Feedback, compact, objective
-from einloom.apps.data import Start, checked_data, labels_of, not_negative, require_values, whole_number
+from einloom.apps.data import Start, checked_data, labels_of, require_values
 from einloom.apps.devices import beside, on_host, replayed
 from einloom.apps.iteration import Loop, State, Step
 from einloom.apps.model import fit_of
+from einloom.apps.options import not_negative, whole_number
 from einloom.apps.ranks import placed, whole
 
 FIRST_SIZE = 0.01  # of the random factors that it starts from

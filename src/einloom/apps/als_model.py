@@ -10,11 +10,12 @@ from einloom.api.labels import Labels
 from einloom.api.operands import is_sparse
 from einloom.api.program import program
 from einloom.api.tensor import SparseTensor
-from einloom.apps.data import checked_data, located, relabelled, whole_number
+from einloom.apps.data import checked_data, located, relabelled
 from einloom.apps.devices import on_host
 from einloom.apps.least_squares import Constants
 from einloom.apps.model import Model, fit_of, in_range
 from einloom.apps.observed import GRAM_BYTES
+from einloom.apps.options import whole_number
 from einloom.apps.padding import padded_rows, power_of_two, rounded
 from einloom.apps.ranks import whole
 from einloom.report.models import Component, ModelView

@@ -14,11 +14,12 @@ from einloom.api.program import program
 from einloom.api.tensor import SparseTensor
 from einloom.apps.completion import Completion, held_out
 from einloom.apps.cp_model import CPModel, starting_factors
-from einloom.apps.data import Data, Start, checked_data, checked_start, not_negative, require_values, whole_number
+from einloom.apps.data import Data, Start, checked_data, checked_start, require_values
 from einloom.apps.devices import replayed
 from einloom.apps.iteration import Loop, State, Step
 from einloom.apps.least_squares import Constants, hadamard, mttkrp, others, solved, with_indices
 from einloom.apps.model import fit_of, from_data
+from einloom.apps.options import not_negative, whole_number
 from einloom.apps.ranks import placed, team_of
 
 

@@ -11,10 +11,11 @@ from einloom.api.eager import einsum
 from einloom.api.operands import is_sparse
 from einloom.api.tensor import SparseTensor
 from einloom.apps import streaming
-from einloom.apps.data import Data, Start, checked_data, whole_number
+from einloom.apps.data import Data, Start, checked_data
 from einloom.apps.devices import on_host
 from einloom.apps.least_squares import hadamard
 from einloom.apps.model import Model, fit_of
+from einloom.apps.options import whole_number
 from einloom.apps.ranks import whole
 from einloom.apps.subspace import leading_vectors
 from einloom.machine.memory import require_memory

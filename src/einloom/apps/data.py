@@ -1,7 +1,6 @@
 """Checking what a decomposition is given."""
 
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -93,20 +92,6 @@ def position(coordinates: Any, labels: Labels | None) -> str:
         return text
     named = (f"{name} is {own[at].item()!r}" for (name, own), at in zip(labels.items(), coordinates))
     return f"{text}, where {', '.join(named)}"
-
-
-def whole_number(value: Any, name: str, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer):
-        raise TypeError(f"{name} must be a whole number, not {value!r}")
-    if value < least:
-        raise ValueError(f"{name} must be {least} or more, not {value}")
-    return operator.index(value)
-
-
-def not_negative(value: float, name: str) -> float:
-    if not 0 <= value < math.inf:
-        raise ValueError(f"{name} must be a number from 0, not {value}")
-    return float(value)
 
 
 def checked_start(init: Any, shape: Sequence[int], ranks: Sequence[int], dtype: np.dtype) -> Start:

@@ -12,9 +12,10 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from einloom.apps.data import Data, Start, not_negative, whole_number
+from einloom.apps.data import Data, Start
 from einloom.apps.devices import beside, on_host
 from einloom.apps.model import Model
+from einloom.apps.options import not_negative, whole_number
 from einloom.apps.progress import Display
 from einloom.apps.ranks import deferred_interrupts, team_of, whole
 from einloom.io import models

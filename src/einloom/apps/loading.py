@@ -6,7 +6,7 @@ from typing import Any
 
 from einloom.apps.als_model import ALSModel
 from einloom.apps.cp_model import CPModel
-from einloom.apps.tucker import TuckerModel
+from einloom.apps.tucker_model import TuckerModel
 from einloom.io import models
 from einloom.io.naming import reading
 

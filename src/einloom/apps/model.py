@@ -13,8 +13,9 @@ from numpy.lib.array_utils import normalize_axis_index
 from einloom.api.eager import einsum
 from einloom.api.labels import Labels
 from einloom.api.tensor import SparseTensor
-from einloom.apps.data import Data, checked_data, labels_of, located, relabelled, whole_number
+from einloom.apps.data import Data, checked_data, labels_of, located, relabelled
 from einloom.apps.devices import on_host
+from einloom.apps.options import whole_number
 from einloom.apps.padding import power_of_two
 from einloom.apps.ranks import whole
 from einloom.io import models

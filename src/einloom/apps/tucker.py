@@ -3,74 +3,26 @@
 import math
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from einloom.api.eager import einsum
 from einloom.api.program import program
-from einloom.apps.data import Data, Start, checked_data, checked_start, require_values, whole_number
+from einloom.apps.data import Data, Start, checked_data, checked_start, require_values
 from einloom.apps.iteration import Loop, State, Step
 from einloom.apps.least_squares import others
-from einloom.apps.model import Model, fit_of, from_data
+from einloom.apps.model import fit_of, from_data
+from einloom.apps.options import whole_number
 from einloom.apps.ranks import placed
 from einloom.apps.subspace import leading_vectors
+from einloom.apps.tucker_model import TuckerModel, unfolded
 from einloom.machine.memory import require_memory
-from einloom.report.models import Component, ModelView
 
 EXACT_UP_TO = 128  # on the shorter side of a projection, up to which its Gram matrix is decomposed
 STORED_UP_TO = 1 << 22  # numbers in a projection, or the tensor's entries times `STORED_FOR_EACH`; else it is implicit
 STORED_FOR_EACH = 4
 STORED_STEPS, IMPLICIT_STEPS = 4, 2  # of subspace iteration from the factor so far
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class TuckerModel(Model):
-    """The `core` times a factor in each mode. Columns are orthonormal, and the core's slices fall in size."""
-
-    KIND = "tucker"
-    core: np.ndarray
-
-    @property
-    def ranks(self) -> tuple[int, ...]:
-        return self.core.shape
-
-    def to_tensorly(self) -> Any:
-        import tensorly
-
-        return tensorly.tucker_tensor.TuckerTensor((tensorly.tensor(self.core), [*map(tensorly.tensor, self.factors)]))
-
-    def to_pyttb(self) -> Any:
-        import pyttb
-
-        return pyttb.ttensor(pyttb.tensor(self.core.astype(float)), [f.astype(float, order="F") for f in self.factors])
-
-    def _check(self) -> None:
-        super()._check()
-        if self.core.shape != tuple(factor.shape[1] for factor in self.factors):
-            raise ValueError(f"the factors' columns do not match a core of shape {self.core.shape}")
-
-    @property
-    def _width(self) -> int:
-        return self.core.size // max(self.ranks) + super()._width
-
-    def _terms(self, rows: list[np.ndarray], indices: list[int]) -> list:
-        columns = list(range(len(rows), 2 * len(rows)))
-        return [self.core, columns, *(term for own, *pair in zip(rows, indices, columns) for term in (own, pair))]
-
-    def _squares(self) -> float:
-        return float(np.square(self.core, dtype=float).sum())
-
-    def _view(self, top: int) -> ModelView:
-        components = []
-        for mode, rank in enumerate(self.ranks if top else ()):
-            shares = np.square(_unfolded(self.core, mode)).sum(1) / (self._squares() or 1)
-            for column in range(rank):
-                own = self._column(mode, column, top)
-                title = f"Component {column + 1} of {own.mode}, {shares[column]:.1%} of the core's squares"
-                components.append(Component(title, shares[column], [own]))
-        return self._viewed(f"Tucker model of ranks {' x '.join(map(str, self.ranks))}", components, {})
 
 
 def tucker(
@@ -149,10 +101,6 @@ def _leading(matrix: Any, vectors: Any) -> Any:
     return vectors
 
 
-def _unfolded(core: np.ndarray, mode: int) -> np.ndarray:
-    return np.moveaxis(core, mode, 0).reshape(core.shape[mode], -1)
-
-
 class _Orthogonal:
     """Its state is the factors, and after a sweep the core."""
 
@@ -182,7 +130,7 @@ class _Orthogonal:
         """Each factor is turned so that the core's slices are orthogonal, and its columns have positive sums."""
         *factors, core = state
         for mode, factor in enumerate(factors):
-            slices = _unfolded(core, mode)
+            slices = unfolded(core, mode)
             turn = np.linalg.eigh(slices @ slices.T)[1][:, ::-1]
             turn = np.where(factor.sum(0) @ turn < 0, -turn, turn)
             factors[mode], core = factor @ turn, np.moveaxis(np.tensordot(turn, core, (0, mode)), 0, mode)

@@ -30,7 +30,7 @@ def calibrate(
     output: Annotated[Path | None, output_option("The .toml file to save them in.")] = None,
     threads: Threads = None,
 ) -> None:
-    """Measure the constants of this machine or, under mpiexec, of this job and its links."""
+    """Measure this machine's constants. Under mpiexec, those of the job's links too."""
     el.set_num_threads(threads)
     if output is not None:
         on_root(lambda: check_replaceable(output))

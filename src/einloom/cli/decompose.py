@@ -44,7 +44,7 @@ def cp(
     table: Table,
     options: Decomposing,
 ) -> None:
-    """Fit a CP model, and print its fit and each component's top labels."""
+    """Fit a CP model, and print each component's top labels."""
     fit = partial(el.cp, rank=rank, ridge=ridge, nonnegative=nonnegative, completion=completion, holdout=holdout)
     options.decompose(fit, file, table)
 
@@ -55,6 +55,6 @@ def tucker(
     table: Table,
     options: Decomposing,
 ) -> None:
-    """Fit a Tucker model, and print its fit and each component's top labels."""
+    """Fit a Tucker model, and print each component's top labels."""
     shape = [whole_number(rank.strip(), "--ranks") for rank in ranks.replace("x", ",").split(",")]
     options.decompose(partial(el.tucker, ranks=shape if shape[1:] else shape[0]), file, table)

@@ -55,7 +55,7 @@ def _timed(work: Callable[[], Any], repeats: int) -> tuple[Any, float]:
 
 
 def demo(threads: Threads = None) -> None:
-    """Run a program on a year of flights from New York, beside NumPy and SciPy."""
+    """Run a program on a year of flights, beside NumPy and SciPy."""
     el.set_num_threads(threads)
     with as_file(files("einloom.cli") / "data" / "nycflights13.tns.gz") as path:
         flights = on_root(lambda: el.read(path))

@@ -27,7 +27,7 @@ def info(
     plot: Annotated[bool, typer.Option("--plot", help="Draw a matrix's pattern with its blocks.")] = False,
     output: Annotated[Path | None, output_option("The picture: .png, .svg or .pdf.")] = None,
 ) -> None:
-    """Describe the tensor in a file, and the layout that a sparse matrix would get."""
+    """Describe the tensor in a file. For a sparse matrix, show the layout that it would get."""
     picture = output or (Path(f"{file.name.partition('.')[0]}.png") if plot else None)
     if picture is not None:
         if (format_ := picture.suffix[1:].lower()) not in PICTURES:

@@ -30,7 +30,7 @@ def plan(
     html: Annotated[Path | None, typer.Option(help="Also write a report to this file.")] = None,
     device: Device = "cpu",
 ) -> None:
-    """Show how a program would run, on any number of ranks, without running it."""
+    """Show how a program would run, on any number of ranks. Nothing is run."""
     require_distinct(_files(target, operands, machine), {"--html": html})
     if html is not None:
         check_replaceable(html)

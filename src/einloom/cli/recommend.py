@@ -33,7 +33,7 @@ def als(
     table: Table,
     options: Fitting,
 ) -> None:
-    """Fit a recommender, and recommend the items that users have not seen.
+    """Fit a recommender, and recommend items that are new to users.
 
     Without --modes, a table's first three columns are the users, the items and the ratings.
     """

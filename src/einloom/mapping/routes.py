@@ -11,7 +11,6 @@ import numpy as np
 
 from einloom.graph.spec import Spec
 from einloom.mapping.placement import Box, Boxes, Layout, Partial, Replicated, Touch, cut
-from einloom.mapping.work import entry_bytes
 from einloom.storage.pattern import Pattern
 
 
@@ -124,14 +123,3 @@ def only_on(root: int, shape: tuple[int, ...], ranks: int) -> Boxes:
     start, stop = np.zeros((2, ranks, len(shape)), np.int64)
     stop[root] = shape
     return Boxes(start, stop)
-
-
-def moved_bytes(whole: Spec, way: Route) -> int:
-    """Sent by all ranks together: exact for a dense tensor, and for evenly spread entries of a sparse one."""
-    wanted = way.wanted.volumes.sum()
-    positions = way.terms * wanted - way.wanted.within(*way.held).volumes.sum()
-    if way.sharers is not None:
-        count = int(np.count_nonzero(way.sharers == 0))
-        positions += wanted / count * 2 * (count - 1)
-    density = whole.entries / max(np.prod(whole.shape, dtype=float), 1) if whole.sparse else 1
-    return round(positions * density * entry_bytes(whole))

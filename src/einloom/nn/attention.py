@@ -10,10 +10,11 @@ import einloom as el
 from einloom.api.devices import device_of
 from einloom.api.operands import is_sparse
 from einloom.nn.dropout import Mask, checked_share, drawn_mask
-from einloom.nn.graphs import listed_edges, own_matrix, remembered, weighted
+from einloom.nn.graphs import listed_edges, own_matrix, weighted
 from einloom.nn.linear import Weights, checked_features
 from einloom.nn.padding import padded, trimmed
 from einloom.nn.ranks import require_equal_parameters
+from einloom.nn.remembering import remembered
 
 
 @el.program
@@ -49,7 +50,8 @@ def _copied(counts: el.SparseTensor, heads: int) -> el.SparseTensor:
 
 
 def _interleaved(masks: list) -> Mask | None:
-    return masks[0] and Mask(*(np.stack(own, 1).ravel() for own in [*zip(*masks)][:3]), *masks[0][3:])
+    names = "factors", "offsets", "columns"
+    return masks[0] and masks[0]._replace(**{n: np.stack([getattr(own, n) for own in masks], 1).ravel() for n in names})
 
 
 @el.program

@@ -1,5 +1,6 @@
 """Dropout whose mask is computed where it is used, and again for the gradient. It is alike on any number of ranks."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 
 import einloom as el
 from einloom.api.devices import device_of
+from einloom.api.operands import is_sparse
 from einloom.nn.padding import padded, trimmed
 from einloom.nn.ranks import from_first_rank
 
@@ -58,11 +60,15 @@ def drawn_mask(p: float, rows: int, columns: int, beside: Any) -> Mask | None:
 
 
 def dropout(x: Any, p: float = 0.5, training: bool = True) -> Any:
-    """Of a dense, sparse or distributed matrix. A sparse one keeps its pattern, with zeros for what is dropped."""
-    if len(x.shape) != 2:
-        raise ValueError(f"dropout takes a matrix, not the shape {tuple(x.shape)}")
-    mask = drawn_mask(checked_share(p) * training, x.shape[0], x.shape[1], x)
-    return x if mask is None else trimmed(_dropped(own := padded(x), mask.grown(*own.shape)), x.shape[0])
+    """Of a dense tensor, or a sparse or distributed matrix. A sparse one keeps its pattern, with stored zeros."""
+    if not checked_share(p) or not training:
+        return x
+    if len(shape := tuple(x.shape)) != 2:
+        if is_sparse(x) or isinstance(x, el.DistTensor):
+            raise ValueError(f"dropout takes a sparse or distributed tensor only as a matrix, not in the shape {shape}")
+        return dropout(x.reshape(math.prod(shape[:-1]), math.prod(shape[-1:])), p).reshape(shape)
+    mask, own = drawn_mask(p, shape[0], shape[1], x), x if is_sparse(x) else padded(x)
+    return trimmed(_dropped(own, mask and mask.grown(*own.shape)), shape[0])
 
 
 @el.program

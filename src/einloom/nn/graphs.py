@@ -1,37 +1,15 @@
 """From the ways in which a graph is given to a matrix with a row for each target, and its normalisation."""
 
-from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.utils.weak import WeakIdKeyDictionary
 
 import einloom as el
 from einloom.api.devices import device_of
-from einloom.api.operands import Held, is_sparse
-
-
-class _Known(NamedTuple):
-    copy: torch.Tensor | None  # of what may change
-    results: dict
-
-
-_known: Any = WeakIdKeyDictionary()
-
-
-def remembered(graph: Any, key: Hashable, build: Callable[[], Any]) -> Any:
-    """Built once for as long as the graph lives and stays the same. A result must not refer to the graph itself."""
-    is_listed = isinstance(graph, torch.Tensor) and graph.layout == torch.strided
-    if not is_listed and (not isinstance(graph, Held) or graph._history is not None):
-        return build()
-    known = _known.get(graph)
-    if known is None or (is_listed and not torch.equal(known.copy, graph)):
-        known = _known[graph] = _Known(graph.clone() if is_listed else None, {})
-    if key not in known.results:
-        with torch.inference_mode(False):  # whose tensors could not serve training later
-            known.results[key] = build()
-    return known.results[key]
+from einloom.api.operands import is_sparse
+from einloom.nn.padding import widened
+from einloom.nn.remembering import remembered
 
 
 class Edges(NamedTuple):
@@ -85,18 +63,12 @@ def own_matrix(graph: Any, nodes: int, rows: int, dtype: torch.dtype, loop_weigh
     matrix = graph if isinstance(graph, el.DistTensor) else el.sparse(graph)
     if matrix.shape != (nodes, nodes):
         raise ValueError(f"the adjacency has the shape {matrix.shape}, but there are features for {nodes} nodes")
-    matrix, wanted = widened(matrix, rows), np.dtype(np.float64 if dtype == torch.float64 else np.float32)
+    matrix, wanted = widened(matrix, (rows, rows)), np.dtype(np.float64 if dtype == torch.float64 else np.float32)
     matrix = matrix if matrix.dtype == wanted else matrix.astype(wanted)
     if not loop_weight:
         return matrix
     loops = el.SparseTensor([np.arange(nodes)] * 2, np.full(nodes, loop_weight, wanted), matrix.shape)
     return matrix + loops.to(device_of(matrix))
-
-
-def widened(matrix: Any, rows: int) -> Any:
-    if rows == matrix.shape[0]:
-        return matrix
-    return el.SparseTensor(matrix.coords, np.ones(matrix.nnz, bool), (rows, rows)).with_values(matrix.values)
 
 
 def normalized_adjacency(

@@ -2,22 +2,34 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 
 import einloom as el
 from einloom.api.devices import device_of
 from einloom.apps.padding import rounded
+from einloom.nn.remembering import remembered
 
-PADDED_UP_TO = 1 << 21  # features in all. Beyond, a layer takes about as long to run as to plan.
+PADDED_UP_TO = 1 << 21  # stored features in all. Beyond, a layer takes about as long to run as to plan.
 NODE_STEP = 16
 
 
 def padded(x: Any, graph: Any = None) -> Any:
-    """The features, with rows of zeros after them if they are few, dense and on the CPU."""
-    is_plain = isinstance(x, torch.Tensor) and x.layout == torch.strided and device_of(x) == "cpu"
-    if not is_plain or x.numel() > PADDED_UP_TO or isinstance(graph, el.DistTensor):
+    """The features, with empty rows after them if they are few and on the CPU, and nothing is distributed."""
+    rows = rounded(x.shape[0], NODE_STEP)
+    if rows == x.shape[0] or device_of(x) != "cpu" or isinstance(graph, el.DistTensor):
         return x
-    return torch.nn.functional.pad(x, (0, 0, 0, rounded(len(x), NODE_STEP) - len(x)))
+    if isinstance(x, torch.Tensor) and x.layout == torch.strided and x.numel() <= PADDED_UP_TO:
+        return torch.nn.functional.pad(x, (0, 0, 0, rows - len(x)))
+    if isinstance(x, el.SparseTensor) and x.nnz <= PADDED_UP_TO:
+        return remembered(x, "padded", lambda: widened(x, (rows, x.shape[1])))
+    return x
+
+
+def widened(matrix: Any, shape: tuple[int, int]) -> Any:
+    if shape == matrix.shape:
+        return matrix
+    return el.SparseTensor(matrix.coords, np.ones(matrix.nnz, bool), shape).with_values(matrix.values)
 
 
 def trimmed(result: Any, rows: int) -> Any:

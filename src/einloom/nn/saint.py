@@ -8,7 +8,7 @@ import torch
 
 import einloom as el
 from einloom.api.operands import is_sparse
-from einloom.apps.data import whole_number
+from einloom.apps.options import whole_number
 from einloom.distributed.job import world
 from einloom.distributed.transport import ALONE, Transport
 

@@ -26,9 +26,8 @@ def share_pairs(graph: Graph) -> Graph:
     for pair, own in uses.items():
         if len(own := {node: use for node, use in own.items() if node not in chosen}) > 1:
             shared = _product(pair, *pair[:2])
-            if _cost(shared) + sum(_cost(_over(node, shared, pair, use)) for node, use in own.items()) < sum(
-                map(_cost, own)
-            ):
+            together = _cost(shared) + sum(_cost(_over(node, shared, pair, use)) for node, use in own.items())
+            if together < sum(map(_cost, own)):
                 chosen |= {node: (pair, use) for node, use in own.items()}
     made: dict[Pair, Node] = {}
 
@@ -36,9 +35,8 @@ def share_pairs(graph: Graph) -> Graph:
         if old not in chosen:
             return node
         pair, use = chosen[old]
-        return _over(
-            node, made.setdefault(pair, _product(pair, node.operands[use[0]], node.operands[use[1]])), pair, use
-        )
+        shared = made.setdefault(pair, _product(pair, node.operands[use[0]], node.operands[use[1]]))
+        return _over(node, shared, pair, use)
 
     return graph.rewrite(rule) if chosen else graph
 

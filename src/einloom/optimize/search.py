@@ -1,7 +1,7 @@
 """Searches for a contraction tree. Each takes a number of steps that depends on the number of operands alone."""
 
 import heapq
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import combinations
@@ -70,12 +70,19 @@ def as_written(model: CostModel) -> Tree:
     return reduce(model.product, model.leaves)
 
 
+def _halves(members: int) -> Iterator[int]:
+    """One side of each way to split a set of operands in two."""
+    part = members
+    while (part := (part - 1) & members) > members ^ part:
+        yield part
+
+
 def exact(model: CostModel) -> Tree:
     """Dynamic programming over the subsets of operands."""
     best = {leaf.members: leaf for leaf in model.leaves}
     for members in range(3, 1 << len(model.leaves)):
-        kept, part = model.kept(members), members
-        while (part := (part - 1) & members) > members ^ part:
+        kept = model.kept(members)
+        for part in _halves(members):
             left, right = best[members ^ part], best[part]
             if members not in best or left.cost + right.cost < best[members].cost:
                 tree = model.product(left, right, kept)
@@ -91,8 +98,8 @@ def ranked_trees(model: CostModel, most: int) -> list[Tree]:
         return [best]
     ranked = {leaf.members: [leaf] for leaf in model.leaves}
     for members in range(3, 1 << len(model.leaves)):
-        trees, part = ranked.get(members, []), members
-        while (part := (part - 1) & members) > members ^ part:
+        trees = ranked.get(members, [])
+        for part in _halves(members):
             lefts, rights = ranked[members ^ part], ranked[part]
             if lefts and rights and lefts[0].indices & rights[0].indices:
                 trees += [model.product(a, b) for n, a in enumerate(lefts) for b in rights[: most // (n + 1)]]

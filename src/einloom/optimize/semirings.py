@@ -9,10 +9,9 @@ from einloom.graph.contraction import contract
 from einloom.graph.elementwise import BOOL, Argument, elementwise, ones_at
 from einloom.graph.nodes import Graph, Node, Tropical, constant, identity, make_node
 from einloom.optimize.cost import CostModel, Tree
+from einloom.optimize.order import Term
 from einloom.optimize.search import best_tree, subtrees
 from einloom.storage.statistics import Support
-
-Term = tuple[Node, Sequence[int]]
 
 
 def split_semirings(graph: Graph) -> Graph:

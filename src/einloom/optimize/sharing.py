@@ -1,8 +1,9 @@
 """Choosing an order for every product of a program at once, so that they share their intermediates."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
+from einloom.graph.nodes import depth_first
 from einloom.optimize.algebra import Algebra, Atom, Monomial, Split, Total, Value
 
 NEAR_BEST = 2.0  # times its least cost, up to which an order of a product is a candidate for sharing
@@ -18,7 +19,7 @@ class Orders:
         self.cost, self.steps = 0.0, 0
         self._sharers = Counter[Value]()
         if hopeful:
-            for value in _written(results):
+            for value in depth_first(list(results), _inside):  # which are needed in any order
                 self._sharers.update(self._candidates(value) if isinstance(value, Monomial) else ())
         for value in results:
             self._need(value)
@@ -97,13 +98,3 @@ def _inside(value: Value) -> list[Value]:
     if isinstance(value, Monomial):
         return [factor.value for factor in value.factors]
     return list(value.terms if isinstance(value, Total) else value.operands if isinstance(value, Atom) else ())
-
-
-def _written(results: Sequence[Value]) -> Iterator[Value]:
-    """The values that are needed in any order."""
-    seen, waiting = set[Value](), list(results)
-    while waiting:
-        if (value := waiting.pop()) not in seen:
-            seen.add(value)
-            waiting += _inside(value)
-            yield value

@@ -2,8 +2,9 @@
 
 import math
 import string
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Sized
 from itertools import islice
+from typing import Any
 
 from einloom.graph.loop import Loop
 from einloom.graph.nodes import Constant, Contract, Graph, Indices, Input, Map, Node, Tropical, constant_value
@@ -12,19 +13,15 @@ from einloom.machine.memory import format_bytes
 from einloom.mapping.mapping import Mapping
 from einloom.report.figures import Totals, format_seconds
 from einloom.report.layouts import choice_for, describe_layout
+from einloom.report.nests import describe_nest
 from einloom.report.tours import describe_tour
-from einloom.schedule.expressions import Access, Apply, Expr, Literal
 from einloom.schedule.gpu.kernels import TiledKernel
-from einloom.schedule.nest import Assign, Block, Declare, Prefetch, Tiles
-from einloom.schedule.nest import Loop as For
 from einloom.schedule.partials import Partial
 from einloom.schedule.steps import Schedule, Step
 from einloom.schedule.strided import Product, Repeat, Strided
 from einloom.schedule.sweeps import SweepName
 from einloom.schedule.tours import Choice
 from einloom.storage.pattern import Pattern
-
-_SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 
 
 def format_count(number: float, unit: str) -> str:
@@ -127,7 +124,7 @@ def describe_steps(
             yield from (f"      {line}" for line in _loop(looping, step.body, loops))
         if kernel and loops:
             buffers = [*(expression(read) for read in kernel.reads[: kernel.nest.operands]), names[node]]
-            yield from (f"        {line}" for line in _block(kernel.nest.body, buffers))
+            yield from (f"        {line}" for line in describe_nest(kernel.nest.body, buffers))
 
 
 def _loop(node: Node, schedule: Callable[[Graph], Schedule], loops: bool) -> Iterator[str]:
@@ -143,14 +140,9 @@ def _loop(node: Node, schedule: Callable[[Graph], Schedule], loops: bool) -> Ite
 def _seen(node: Node) -> Spec:
     """Some steps know the blocks that their flat result holds."""
     operation = node.operation
-    blocks = operation.forms[-1].blocks if isinstance(operation, Strided) else None
-    blocks = (
-        operation.blocks
-        if isinstance(operation, Input)
-        else operation.loop.blocks
-        if isinstance(operation, Repeat)
-        else blocks
-    )
+    holder: Any = operation.loop if isinstance(operation, Repeat) else operation
+    holder = operation.forms[-1] if isinstance(operation, Strided) else holder
+    blocks = holder.blocks if isinstance(operation, Input | Repeat | Strided) else None
     return node.spec if blocks is None else Spec(blocks.shape, node.dtype, blocks.size, blocks=blocks)
 
 
@@ -174,7 +166,7 @@ def _method(step: Step, names: dict[Node, str]) -> str:
             turned = step.orders[-1] != node.operation.forms[-1].indices
             return text + ", added in place" * step.in_place + f", stored in mode order {step.orders[-1]}" * turned
         return "library function" if isinstance(node.operation, Map) else str(node.operation)
-    text = "generated kernel" + (f", {len(kernel.members)} operations fused" if len(kernel.members) > 1 else "")
+    text = f"generated kernel{_fused(kernel.members)}"
     if kernel.tour:
         text += f", walks {kernel.nest.levels} of {len(kernel.tour.nodes)} levels of {names[kernel.reads[-1]]}"
         text += "".join(f", reads {names[read]}" for read in kernel.reads if isinstance(read.operation, Partial))
@@ -185,53 +177,15 @@ def _method(step: Step, names: dict[Node, str]) -> str:
     return text
 
 
+def _fused(members: Sized) -> str:
+    return f", {len(members)} operations fused" * (len(members) > 1)
+
+
 def _tiled_method(kernel: TiledKernel, names: dict[Node, str]) -> str:
-    tiles, text = (
-        kernel.nest.tiles,
-        "Triton kernel" + f", {len(kernel.members)} operations fused" * (len(kernel.members) > 1),
-    )
+    tiles, text = kernel.nest.tiles, f"Triton kernel{_fused(kernel.members)}"
     if kernel.nest.levels:
         text += f", walks {names[kernel.reads[-1]]} in mode order {kernel.formula.space.order}"
     if stride := tiles.stride:
         text += f", {stride.segments} segments of up to {stride.longest} entries"
         text += " or dense panels" * bool(kernel.blocked)
     return text + f", tiles of {' x '.join(str(axis.tile) for axis in tiles.grid) or 1}"
-
-
-def _block(statements: Block, buffers: list[str]) -> Iterator[str]:
-    def name(buffer: int) -> str:
-        return buffers[buffer] if buffer < len(buffers) else f"r{buffer - len(buffers)}"
-
-    def show(expr: Expr) -> str:
-        if isinstance(expr, Access):
-            return name(expr.buffer) + (f"[{', '.join(map(str, expr.indices))}]" if expr.indices else "")
-        if isinstance(expr, Apply):
-            shown = list(map(show, expr.arguments))
-            sign = _SIGNS.get(expr.function)
-            return f"({f' {sign} '.join(shown)})" if sign else f"{expr.function}({', '.join(shown)})"
-        return str(expr.value) if isinstance(expr, Literal) else "occupied"
-
-    for statement in statements:
-        if isinstance(statement, Declare):
-            yield from [f"{name(statement.buffer)} = {statement.fill}"] * (statement.fill is not None)
-        elif isinstance(statement, Assign):
-            sign = "" if statement.reduce is None else _SIGNS.get(statement.reduce, statement.reduce)
-            yield f"{show(statement.target)} {sign}= {show(statement.value)}"
-        elif isinstance(statement, Prefetch):
-            yield f"prefetch {show(statement.access)}"
-        else:
-            if isinstance(statement, Tiles):
-                head, body = (
-                    f"for {statement.index} in tiles of {statement.vectors} x {statement.lanes} lanes:",
-                    statement.body,
-                )
-            elif isinstance(statement, For):
-                head, body = f"for {statement.index}:", statement.body
-            else:
-                turns = f", {n} at a time" if (n := statement.lanes or len(statement.bodies)) > 1 else ""
-                head, body = (
-                    f"for p{statement.level}, i{statement.level} in level {statement.level}{turns}:",
-                    statement.bodies[0],
-                )
-            yield head
-            yield from (f"  {line}" for line in _block(body, buffers))

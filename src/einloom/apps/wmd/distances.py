@@ -11,8 +11,9 @@ from einloom.api.distributed import DistTensor, distribute
 from einloom.api.eager import einsum
 from einloom.api.operands import is_sparse
 from einloom.api.tensor import sparse
-from einloom.apps.data import checked_data, not_negative, whole_number
+from einloom.apps.data import checked_data
 from einloom.apps.devices import beside, on_host
+from einloom.apps.options import not_negative, whole_number
 from einloom.apps.padding import padded_rows, rounded
 from einloom.apps.ranks import team_of, whole
 from einloom.apps.wmd import newton, sinkhorn
