@@ -44,5 +44,8 @@ def replacing(path: Path) -> Iterator[BufferedIOBase]:
 
 def write_text(path: Path, text: str) -> None:
     check_replaceable(path)
-    with replacing(path) as file:
-        file.write(text.encode())
+    try:
+        with replacing(path) as file:
+            file.write(text.encode())
+    except OSError as error:  # which names no file, or the draft
+        raise OSError(error.errno, error.strerror, str(path)) from error
