@@ -10,10 +10,12 @@ from pathlib import Path
 import numpy as np
 import scipy.io
 import scipy.sparse as sp
+from threadpoolctl import threadpool_limits
 
 import einloom as el
 from benchmarks import inputs, peers, timing
 from benchmarks.cases import DECOMPOSED, MATRICES, Case, Selection
+from benchmarks.processes import process_threads
 from benchmarks.results import SUBJECT, Comparison, Reading, Row
 from benchmarks.timing import Contender
 
@@ -65,7 +67,8 @@ def _tensors(case: Case, selection: Selection) -> Iterator[Row]:
 
 
 def _table(case: Case) -> Reading:
-    coords, modes, values = inputs.entries(case)[0], list("abcde"[: len(inputs.entries(case)[2])]), _values(case, "")
+    coords, values, shape = inputs.entries(case)
+    modes = [f"mode{mode}" for mode in range(len(shape))]
     line = "user%07d," + "%d," * (len(modes) - 1) + "%.3f\n"
     path = _saved(case, "shuffled.csv", ",".join([*modes, "value\n"]), line, [*coords, values])
     read = partial(el.read_table, path, modes, "value")
@@ -78,7 +81,8 @@ def _table(case: Case) -> Reading:
 
 def _matrices(case: Case) -> Iterator[Row]:
     def from_market(path: Path) -> sp.csr_array:
-        return scipy.io.mmread(path, spmatrix=False).tocsr()
+        with threadpool_limits(process_threads()):  # else it takes every core
+            return scipy.io.mmread(path, spmatrix=False).tocsr()
 
     def from_edges(path: Path) -> sp.csr_array:
         edges = np.loadtxt(path, np.int32)
