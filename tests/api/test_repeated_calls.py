@@ -62,7 +62,7 @@ def test_operators_with_a_number_or_an_axis_repeat_for_that_one_only():
     for _ in range(3):
         array = rng.random((6, 6)) * np.tri(6)
         x = el.sparse(array)
-        for function in (lambda x: x > 0.25, lambda x: x > 0.75, lambda x: x + 1.0, lambda x: np.dot(x, array)):
+        for function in (lambda x: x > 0.25, lambda x: x > 0.75, lambda x: x + 1.0, lambda x: np.dot(x, np.tri(6))):
             assert_matches(function(x), function(array))
         for axis in (0, 1):
             assert_matches(np.linalg.norm(x, axis=axis), np.linalg.norm(array, axis=axis))
