@@ -12,7 +12,8 @@ from einloom.apps.als_model import ALSModel
 from einloom.apps.cp import cp
 from einloom.apps.cp_model import CPModel
 from einloom.apps.loading import load_model
-from einloom.apps.tucker import TuckerModel, tucker
+from einloom.apps.tucker import tucker
+from einloom.apps.tucker_model import TuckerModel
 from einloom.apps.wmd import wmd
 from einloom.graph.spec import spec
 from einloom.io import read, read_table, write

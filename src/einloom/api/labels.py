@@ -15,6 +15,7 @@ class Labels(tuple[np.ndarray, ...]):
     """
 
     modes: tuple[str, ...]
+    _sorted: dict[tuple, tuple[np.ndarray, np.ndarray]]  # for `find`: labels in order, and their coordinates
 
     def __new__(cls, labels: "Mapping[str, ArrayLike] | Labels") -> "Labels":
         if isinstance(labels, Labels):
@@ -22,7 +23,7 @@ class Labels(tuple[np.ndarray, ...]):
         if not isinstance(labels, Mapping) or not all(isinstance(name, str) for name in labels):
             raise TypeError("labels must be a dictionary from each mode's name to the labels of its coordinates")
         self = super().__new__(cls, (_checked(own, name) for name, own in labels.items()))
-        self.modes = tuple(map(str, labels))
+        self.modes, self._sorted = tuple(map(str, labels)), {}
         return self
 
     def __getitem__(self, mode: Any) -> Any:
@@ -50,11 +51,14 @@ class Labels(tuple[np.ndarray, ...]):
         own, sought = self[mode], np.asarray(wanted)
         if not len(own):
             return np.full(sought.shape, -1)
-        if own.dtype.kind == "U" or sought.dtype.kind not in "iuf":
-            own, sought = own.astype(str), sought.astype(str)
-        order = np.argsort(own)
-        nearest = order[np.searchsorted(own, sought, sorter=order).clip(max=len(own) - 1)]
-        return np.where(own[nearest] == sought, nearest, -1)
+        if as_text := own.dtype.kind == "U" or sought.dtype.kind not in "iuf":
+            sought = sought.astype(str)
+        if (key := (mode, as_text)) not in self._sorted:
+            order = np.argsort(own := own.astype(str, copy=False) if as_text else own)
+            self._sorted[key] = own[order], order
+        own, order = self._sorted[key]
+        nearest = np.minimum(np.searchsorted(own, sought.astype(own.dtype) if as_text else sought), len(own) - 1)
+        return np.where(own[nearest] == sought, order[nearest], -1)
 
     def fitting(self, shape: Sequence[int]) -> "Labels":
         if (counts := tuple(map(len, self))) != tuple(shape):
