@@ -38,13 +38,15 @@ def test_only_plain_numbers_are_written(tmp_path, tensor):
 
 @posix
 @pytest.mark.parametrize("name", ["x.tns", "x.mtx", "x.npy", "x.npz", "x.mtx.gz", "x.npz.gz"])
-def test_running_out_of_space_keeps_the_earlier_file(tmp_path, name):
+@pytest.mark.parametrize("missing", [20, 5000])
+def test_running_out_of_space_keeps_the_earlier_file(tmp_path, name, missing):
     import resource
 
+    write(tmp_path / name, array := np.random.default_rng(0).random((50, 50)))
+    room = (tmp_path / name).stat().st_size - missing
     (tmp_path / name).write_text("earlier")
-    array = np.random.default_rng(0).random((300, 300))
     limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
     try:
         with pytest.raises(OSError, match=name):
             write(tmp_path / name, array)

@@ -3,6 +3,7 @@
 import math
 from io import BufferedIOBase
 from tokenize import TokenError
+from types import SimpleNamespace
 from typing import IO
 
 import numpy as np
@@ -18,7 +19,8 @@ def read(stream: BufferedIOBase) -> np.ndarray:
 def write(stream: BufferedIOBase, content: Entries | np.ndarray) -> None:
     if isinstance(content, Entries):
         raise ValueError(".npy holds only dense arrays; write a sparse tensor as .npz or .tns, or make it dense first")
-    npy_format.write_array(stream, content, allow_pickle=False)
+    # Given a real file, NumPy writes through C's buffer, and ignores a failure to flush the last of that.
+    npy_format.write_array(SimpleNamespace(write=stream.write), content, allow_pickle=False)
 
 
 def read_header(stream: BufferedIOBase | IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
