@@ -32,6 +32,12 @@ def test_wmd_prints_the_nearest_lines_and_counts_unknown_words(einloom, tmp_path
         np.testing.assert_allclose(np.load(tmp_path / "all.npy"), [[10, np.inf, 3, np.inf], [np.inf] * 4])
 
 
+def test_wmd_refuses_an_empty_file(command, tmp_path):
+    (tmp_path / "vectors.txt").write_text(VECTORS)
+    (tmp_path / "empty.txt").touch()
+    assert "empty.txt is empty" in command("wmd", "vectors.txt", "empty.txt", "vectors.txt").stderr
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

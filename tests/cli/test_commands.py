@@ -43,7 +43,9 @@ def test_plan_takes_files_and_specs(einloom):
     assert "Plan on 8 ranks" in einloom("plan", "ij,jk->ik", "9000x500:nnz=70000", "500x40", "--ranks", "8").stdout
 
 
-def test_info(einloom):
+def test_info(einloom, tmp_path):
+    np.save(tmp_path / "gaps.npy", [2, np.nan, -1])
+    assert "values from -1 to 2, and 1 NaN" in einloom("info", "gaps.npy").stdout
     assert re.search(r"sparse float64, shape 30 x 20\n  120 entries, density 0.2,", einloom("info", "A.mtx").stdout)
     assert "dense float64, shape 20 x 4" in einloom("info", "B.npy").stdout
 

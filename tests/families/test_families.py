@@ -107,7 +107,7 @@ def attend(a, u, v):
     return (a * (u @ v.T)) @ v
 
 
-def test_the_number_of_entries_is_a_size_of_a_sparse_family(tmp_path):
+def test_the_number_of_entries_is_a_size_of_a_sparse_family(quickly, tmp_path):
     specs, program = (el.spec(("m", "n"), nnz="z"), el.spec(("m", "k")), el.spec(("n", "k"))), el.program(attend)
     sizes = {"m": (10**4, 10**7), "n": (10**4, 10**7), "k": (8, 512)}
     program.family(*specs, sizes=sizes, ranks=(2, 256)).save(tmp_path / "f.json")

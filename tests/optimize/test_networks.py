@@ -44,7 +44,8 @@ def test_a_chain_deeper_than_python_recurses():
     np.testing.assert_allclose(el.einsum(*chain), np.ones(2) @ np.linalg.matrix_power(rotation, 1100))
 
 
-def test_intermediates_past_64_bits_are_planned_and_refused():
+def test_intermediates_past_64_bits_are_planned_and_refused(monkeypatch):
+    monkeypatch.setattr("einloom.optimize.search.NETWORK_OPERANDS", 300)  # the same searches, with fewer repeats
     terms, output, shapes = random_network(np.random.default_rng(0), 30, (2**12, 2**12))
     assert flops_of_both(terms, output, shapes)[0] > 2**70
     with pytest.raises(MemoryError):

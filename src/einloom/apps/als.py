@@ -45,8 +45,10 @@ def als(
     `steps` are of conjugate gradients. The other options are as for `cp`.
     """
     loop = Loop(max_iter, tol, seed, 1, callback, progress, checkpoint, checkpoint_seconds)
-    if not is_sparse(ratings) or len(ratings.shape) != 2:
+    if not is_sparse(ratings):
         raise TypeError("als needs a sparse matrix with a row for each user; el.sparse takes a dense one's non-zeros")
+    if len(ratings.shape) != 2:
+        raise TypeError(f"als needs two modes, of users and of items, but the ratings have the shape {ratings.shape}")
     data, squares = checked_data(ratings, "the ratings")
     require_values(data, squares)
     ridge = not_negative((0.01 if implicit else 0.1) if ridge is None else ridge, "ridge")

@@ -39,6 +39,9 @@ def wmd(
     if output is not None:
         on_root(lambda: check_writable(output))
     texts = [read_lines(path, encoding) for path in (queries, documents)]
+    for path, lines in zip((queries, documents), texts):
+        if not lines:
+            raise ValueError(f"{path} is empty, but needs a text on each line")
     tokens = [[words_in(line) for line in lines] for lines in texts]
     distinct = {word for lines in tokens for line in lines for word in line}
     known = read_vectors(vectors, distinct | {word.lower() for word in distinct})

@@ -57,7 +57,9 @@ def _show_entries(file: Path, tensor: el.SparseTensor | np.ndarray) -> None:
     zeros = values.size - np.count_nonzero(values)
     say(f"  {values.size:,} entries{density}, {zeros:,} of them zero, {format_bytes(values.nbytes)} of values")
     if values.size and values.dtype.kind != "c":
-        say(f"  values from {values.min():g} to {values.max():g}")
+        missing = np.count_nonzero(np.isnan(values))
+        least, most = (extreme.reduce(values, axis=None) for extreme in (np.fmin, np.fmax))
+        say(f"  values from {least:g} to {most:g}" + f", and {missing:,} NaN" * bool(missing))
     for mode, column in enumerate(tensor.coords if isinstance(tensor, el.SparseTensor) and tensor.nnz else ()):
         counts = np.unique(column, return_counts=True)[1]
         say(

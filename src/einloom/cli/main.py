@@ -49,5 +49,6 @@ def main() -> None:
         app()
     except (ValueError, TypeError, MemoryError, OSError, ImportError, RuntimeError) as error:
         if is_root():  # every rank has the same error
-            print(f"einloom: error: {error}", file=sys.stderr)
+            text = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
+            print(f"einloom: error: {text}", file=sys.stderr)
         sys.exit(1)
