@@ -23,7 +23,7 @@ from einloom.machine.atomic import write_text
 from einloom.report.models import Column, Component, ModelView, model_page, model_text
 from einloom.report.page import embedded
 
-PREDICTED_AT_ONCE = 1 << 17  # numbers in the rows that are gathered for that, which then stay in the cache
+PREDICTED_AT_ONCE = 1 << 18  # numbers in the rows that are gathered for that, which then stay in the cache
 LEAST_PREDICTED = 16
 
 
