@@ -31,13 +31,16 @@ def gcn():
     return nn.GCN(40, 16, 2, 5, dropout=0.3, input_dropout=0.3)
 
 
-for make, x, graph, spreads_graph in [
+cases = [
     (gcn, dense, edges, False),
     (gcn, el.sparse(dense), adjacency, True),
     (lambda: nn.GATConv(40, 3, heads=2, dropout=0.3), dense, edges, False),
-]:
+]
+# Each case is trained alone by one rank only, since planning and compiling take most of the time.
+alone = [losses(*case[:3]) if number % world().ranks == world().rank else None for number, case in enumerate(cases)]
+for (make, x, graph, spreads_graph), expected in zip(cases, zip(*world().share(alone))):
     spread = el.distribute(x), el.distribute(graph) if spreads_graph else graph
-    np.testing.assert_allclose(losses(make, *spread), losses(make, x, graph), 1e-9)
+    np.testing.assert_allclose(losses(make, *spread), next(filter(None, expected)), 1e-9)
 
 # Through moves and gathers, to sparse values, and twice.
 values, scale = (torch.rand(n, dtype=torch.float64, requires_grad=True) for n in (adjacency.nnz, 40))
