@@ -253,6 +253,14 @@ def make_node(
     )
 
 
+def unaligned(
+    operation: Opaque, operands: Sequence[Node], shape: Sequence[int], dtype: np.dtype, sparse: bool = False
+) -> Node:
+    """A node that shares no index with its operands."""
+    terms = [(operand, [(n, mode) for mode in operand.output]) for n, operand in enumerate(operands)]
+    return make_node(operation, terms, range(len(shape)), dtype, sparse, dict(enumerate(shape)))
+
+
 def leaf(operation: Input | Constant, shape: tuple[int, ...], dtype: np.dtype, sparse: bool = False) -> Node:
     return Node(operation, (), (), shape, len(shape), dtype, sparse)
 

@@ -11,7 +11,7 @@ import numpy as np
 from einloom.graph.blocked import Filled
 from einloom.graph.indexing import select
 from einloom.graph.loop import Loop
-from einloom.graph.nodes import Graph, Input, Node, Opaque, leaf, make_node
+from einloom.graph.nodes import Graph, Input, Node, Opaque, leaf, make_node, unaligned
 from einloom.graph.spec import Spec
 from einloom.mapping.dealing import Deal, deal, within
 from einloom.mapping.halo import Halo, small_halo
@@ -135,9 +135,8 @@ class _Localizing:
         return tensor.spec.entries * math.prod(map(len, layout.block(tensor.shape, self.rank))) / max(tensor.size, 1)
 
     def _step(self, operation: Opaque, tensor: Node, layout: Layout, *operands: Node | None) -> Node:
-        terms = [(o, [(n, mode) for mode in o.output]) for n, o in enumerate(operands) if o]
-        extents = dict(enumerate(self._extents(tensor.shape, layout)))
-        return make_node(operation, terms, tensor.output, tensor.dtype, tensor.sparse, extents)
+        shape = self._extents(tensor.shape, layout)
+        return unaligned(operation, [*filter(None, operands)], shape, tensor.dtype, tensor.sparse)
 
     def _placed(self, read: Redistribution, panel: Panel | None = None, after: Node | None = None) -> Node:
         if (key := (read.key, panel)) not in self.arrived:

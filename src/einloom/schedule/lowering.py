@@ -14,7 +14,7 @@ from einloom.graph.contraction import Empty, contract
 from einloom.graph.indexing import Select
 from einloom.graph.linear import Sums, Weights, is_whole
 from einloom.graph.loop import Loop
-from einloom.graph.nodes import Contract, Graph, Indices, Input, Map, Node, constant, leaf, make_node
+from einloom.graph.nodes import Contract, Graph, Indices, Input, Map, Node, constant, leaf, make_node, unaligned
 from einloom.schedule.strided import Form, Listed, Product, Repeat, Strided, Sum
 from einloom.storage.blocks import Blocks, product_structure
 
@@ -113,9 +113,9 @@ class _Lowering:
         reads = [self._read(*term) for term in node.terms]
         tensors, shape = [tensor for tensor, _ in reads], node.shape if node.blocks is None else (node.blocks.size,)
         if isinstance(operation, Loop):
-            return _flat(Repeat(node), tensors, shape, node.dtype, node.sparse and node.blocks is None)
+            return unaligned(Repeat(node), tensors, shape, node.dtype, node.sparse and node.blocks is None)
         if has_blocks(node) and isinstance(operation, Contract | Map) and 0 in node.extents:
-            return _flat(Empty(node.dtype, 0), tensors, shape, node.dtype)
+            return unaligned(Empty(node.dtype, 0), tensors, shape, node.dtype)
         if _is_packed(node):
             assert isinstance(operation, Contract)
             product = _step(Product, node.extents, reads, result, [1], operation.accumulator)
@@ -130,7 +130,7 @@ class _Lowering:
             return leaf(replace(operation, nnz=None), (node.spec.entries,), node.dtype)
         if isinstance(operation, Entries):
             assert reads[0][1].blocks is not None
-            return _flat(Listed(reads[0][1].blocks), [reads[0][0]], node.shape, node.dtype, sparse=True)
+            return unaligned(Listed(reads[0][1].blocks), [reads[0][0]], node.shape, node.dtype, sparse=True)
         if isinstance(operation, Filled):
             return self._onto(*node.terms[0], node.shape, node.blocks)
         if isinstance(operation, Select):
@@ -141,7 +141,7 @@ class _Lowering:
             return replace(node, operands=tuple(dense))
         if isinstance(operation, Contract | Map):
             return self._on_values(node)
-        return _flat(operation, tensors, shape, node.dtype)
+        return unaligned(operation, tensors, shape, node.dtype)  # type: ignore[arg-type]
 
     def _onto(self, operand: Node, indices: Indices, shape: Sequence[int], blocks: Blocks | None) -> Node:
         """`operand`, whose modes have `indices`, in the given structure. A dense sum is never formed whole."""
@@ -196,12 +196,4 @@ def _step(
         extents = [*extents, *[1] * (max((i for form in forms for i in form.indices), default=0) + 1 - ndim)]
     operation = kind(tuple(extents), (*forms, result), tuple(weights), adds)
     shape = extents[:ndim] if result.blocks is None else [result.blocks.size]
-    return _flat(operation, [tensor for tensor, _ in reads], shape, dtype)
-
-
-def _flat(
-    operation: object, operands: Sequence[Node], shape: Sequence[int], dtype: np.dtype, sparse: bool = False
-) -> Node:
-    """A node that shares no index with its operands."""
-    terms = [(operand, [(n, mode) for mode in operand.output]) for n, operand in enumerate(operands)]
-    return make_node(operation, terms, range(len(shape)), dtype, sparse, dict(enumerate(shape)))  # type: ignore[arg-type]
+    return unaligned(operation, [tensor for tensor, _ in reads], shape, dtype)

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from einloom.graph.nodes import Node, Opaque, make_node
+from einloom.graph.nodes import Node, Opaque, unaligned
 from einloom.schedule.expressions import COORDINATE, POSITION, Access, Apply, Expr, Fold, Index
 from einloom.schedule.formula import Formula, Operand, excerpt
 
@@ -43,7 +43,8 @@ def share_partials(formulas: dict[Node, Formula], source: Node, levels: Sequence
             loops = (*first.space.coordinates[:level], *accesses[0].indices[1:])
             writer = excerpt(first.space, first.operands, loops, accesses[0], fold, None, {})[0]
             shape = (math.ceil(first.space.nodes_at(level - 1)), *(first.space.extents[indices[n]] for n in dense))
-            partial = _partial(level, [source, *(o.node for o in writer.operands if o.node)], shape, fold)
+            reads = dict.fromkeys([source, *(o.node for o in writer.operands if o.node)])
+            partial = unaligned(Partial(level), [*reads], shape, fold.dtype)
             for (user, its_fold, _), access in zip(users, accesses):
                 old = formulas[user]
                 operands = (*old.operands, Operand(partial, partial.output, fold.dtype, shape))
@@ -54,11 +55,6 @@ def share_partials(formulas: dict[Node, Formula], source: Node, levels: Sequence
             formulas[partial] = writer
             active.append(partial)
     return formulas
-
-
-def _partial(level: int, reads: Sequence[Node], shape: tuple[int, ...], fold: Fold) -> Node:
-    terms = [(node, [(n, mode) for mode in node.output]) for n, node in enumerate(dict.fromkeys(reads))]
-    return make_node(Partial(level), terms, range(len(shape)), fold.dtype, False, dict(enumerate(shape)))
 
 
 def _signature(expr: Expr, formula: Formula, names: dict[Index, int]) -> Hashable:
