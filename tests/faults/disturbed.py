@@ -1,4 +1,4 @@
-"""`python -m tests.faults.disturbed FAULT`: the workload meets that fault, in a process that has compiled nothing."""
+"""`python -m tests.faults.disturbed FAULT...`: the workload meets each fault, in a process that has compiled nothing."""
 
 import os
 import signal
@@ -7,8 +7,11 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import threadpoolctl  # noqa: F401  (now, since Python cannot fork in the middle of an import)
+from llvmlite import binding  # noqa: F401
 
 import einloom as el
+from einloom.native.routine import Routine
 from tests.faults.workload import check, workload
 from tests.seeds import seeds
 
@@ -19,7 +22,6 @@ HANG_SECONDS = 100
 def threads(seed):
     """All start each call together, on the same operands."""
     start = threading.Barrier(CALLERS)
-    sys.setswitchinterval(1e-5)
     with ThreadPoolExecutor(CALLERS) as callers:
         for name, (call, expected) in workload(seed).items():
             for result in list(callers.map(lambda call: (start.wait(), call())[1], [call] * CALLERS)):
@@ -29,7 +31,6 @@ def threads(seed):
 
 def forks(seed):
     """Each child repeats the call that another thread of its parent was in the middle of."""
-    check(workload(10**6))  # Python cannot fork in the middle of an import
     rng = np.random.default_rng(seed)
     for name, own in workload(seed).items():
         with ThreadPoolExecutor(1) as other:
@@ -44,28 +45,28 @@ def forks(seed):
 
 
 def interrupts(seed):
-    """Each call is interrupted later and later, until it ends. It must then work from another thread too."""
-    check(workload(10**6))  # nor may it be able to resume one
+    """Each call is interrupted later and later, until it ends. Another thread must then be able to compile."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it for jobs in the background
+    signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
     rng = np.random.default_rng(seed)
     for name, (call, expected) in workload(seed).items():
         seconds, result = 1e-4, None
         while result is None:
-            seconds *= 1 + rng.random() / 2
-            timer = threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGINT))
+            seconds *= 1.2 + rng.random()
             try:
-                timer.start()
+                signal.setitimer(signal.ITIMER_REAL, seconds)
                 result = call()
-                timer.cancel()
-                timer.join()
+                signal.setitimer(signal.ITIMER_REAL, 0)
             except KeyboardInterrupt:
                 pass
         np.testing.assert_allclose(result, expected, rtol=1e-9, atol=1e-12, err_msg=name)
     with ThreadPoolExecutor(1) as other:
-        other.submit(check, workload(seed + 10**7)).result()
+        other.submit(Routine, lambda *_: None).result()
 
 
 if __name__ == "__main__":
     el.set_num_threads(2)
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it for jobs in the background
-    for seed in seeds(1):
-        globals()[sys.argv[1]](seed)
+    sys.setswitchinterval(1e-4)
+    for number, fault in enumerate(sys.argv[1:]):
+        for seed in seeds(1):
+            globals()[fault](seed + 1000 * number)

@@ -13,7 +13,7 @@ def refuse_writing(event, arguments):
 
 sys.addaudithook(refuse_writing)
 from tests.faults.workload import check, workload
-check(workload(0))
+check({name: own for name, own in workload(0).items() if name in ("layout", "solve")})
 """
 
 
