@@ -1,4 +1,4 @@
-"""`python -m tests.faults.disturbed FAULT...`: the workload meets each fault, in a process that has compiled nothing."""
+"""`python -m tests.faults.disturbed FAULT...`: the workload meets each fault, in a fresh process."""
 
 import os
 import signal
