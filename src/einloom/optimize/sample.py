@@ -12,9 +12,41 @@ from einloom.graph.elementwise import ones_at
 from einloom.graph.nodes import Contract, Graph, Indices, Map, Node, make_node
 
 MAX_DEPTH = 64  # dense operations in a row that are sampled, which bounds the recursion
+WIDENED_FROM = 4  # places for each entry of a mask; a fuller one saves too little to repay a copy with a dense tail
 
 
 def sample_dense_operands(graph: Graph) -> Graph:
+    graph = _sampled(graph)
+    while any(map(_wider_operand, graph.nodes)):
+        graph = _sampled(graph.rewrite(_with_wider_mask))
+    return graph
+
+
+def _wider_operand(node: Node) -> Indices | None:
+    """The indices of a computed dense operand that has further ones beside all those of the one sparse operand."""
+    masks = [term for term in node.terms if term[0].sparse] if isinstance(node.operation, Contract) else []
+    if len(masks) != 1 or (mask := masks[0][0]).ndim < 2 or mask.blocks is not None or node.is_symbolic:
+        return None
+    for operand, indices in node.terms:
+        is_wider = set(indices) > set(masks[0][1]) and operand.size > mask.size > WIDENED_FROM * mask.spec.entries
+        if is_wider and isinstance(operand.operation, Map) and not any(own.sparse for own in operand.operands):
+            return indices
+    return None
+
+
+def _with_wider_mask(node: Node, _: Node) -> Node:
+    """The sparse operand gets those indices as a dense tail, as for the distances `(X[:, None] - X) ** 2` on edges."""
+    if (wider := _wider_operand(node)) is None:
+        return node
+    extents, terms = dict(enumerate(node.extents)), node.terms
+    for position, (operand, indices) in enumerate(terms):
+        if operand.sparse:
+            own = tuple(dict.fromkeys(indices + wider))
+            terms[position] = contract([(operand, indices)], own, operand.dtype, True, extents), own
+    return make_node(node.operation, terms, node.output, node.dtype, node.sparse, extents)
+
+
+def _sampled(graph: Graph) -> Graph:
     whole = needed_whole(graph)
     new: dict[Node, Node] = {}
     done: dict[tuple, Node] = {}
