@@ -30,6 +30,7 @@ def _header(data):
 
 
 def _allocate(side, code, nbytes):
+    nbytes = code.select(nbytes > 1, nbytes, 16)  # an empty array gets one byte, of which `np.einsum` reads an entry
     length = ((nbytes + (PAGE - 1)) & -PAGE) + 3 * PAGE
     access, kind = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
     block = _libc(code, "mmap", 0, length, access, kind, -1, 0)
