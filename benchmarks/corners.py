@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import cycle
 from operator import add, matmul, mul
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 import einloom as el
+from einloom.machine.cache import cached_property
 
 SIZES = {"tiny": 150, "usual": 150_000, "ten times": 1_500_000}  # entries of an operand
 ROW_ENTRIES = 7

@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -15,6 +14,7 @@ from einloom.api.signature import Signature
 from einloom.api.tensor import read_only
 from einloom.graph.spec import checked_dtype, checked_extent
 from einloom.graph.tracer import CAPTURE
+from einloom.machine.cache import cached_property
 from einloom.native.buffers import allocate
 from einloom.storage.blocks import Blocks
 

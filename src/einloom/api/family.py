@@ -6,7 +6,6 @@ import os
 from collections.abc import Mapping as Table
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +25,7 @@ from einloom.families.samples import Space
 from einloom.families.selector import Selector
 from einloom.graph.nodes import Graph
 from einloom.graph.spec import Spec, Symbol
-from einloom.machine.cache import BoundedCache
+from einloom.machine.cache import BoundedCache, cached_property
 from einloom.machine.constants import Machine, configured_machine
 from einloom.machine.host import get_num_threads
 from einloom.mapping.grids import checked_ranks

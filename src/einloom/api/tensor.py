@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from einloom.backends.cpu.tuning import TUNING, Tuning
 from einloom.graph.operators import Operators, permutation
 from einloom.graph.spec import checked_dtype, checked_extent
 from einloom.graph.tracer import CAPTURE
+from einloom.machine.cache import cached_property
 from einloom.storage.statistics import bucket
 from einloom.storage.stored import Stored, from_dense
 

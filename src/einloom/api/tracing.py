@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from einloom.graph.operators import is_matrix
 from einloom.graph.spec import Spec
 from einloom.graph.tracer import CAPTURE, Tracer, lift
 from einloom.graph.verify import verify
+from einloom.machine.cache import cached_property
 from einloom.storage.pattern import Pattern
 from einloom.storage.stored import Stored
 

@@ -110,10 +110,12 @@ class ALSModel(Model):
 
     @property
     def user_factors(self) -> np.ndarray:
+        """A row for each user."""
         return self.factors[0]
 
     @property
     def item_factors(self) -> np.ndarray:
+        """A row for each item."""
         return self.factors[1]
 
     def recommend(self, users: Any, count: int = 10, *, exclude_seen: bool = True, among: Any = None) -> Any:

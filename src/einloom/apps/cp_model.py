@@ -54,6 +54,7 @@ class CPModel(Model):
 
     @property
     def rank(self) -> int:
+        """The number of components."""
         return len(self.weights)
 
     def balanced(self) -> list[np.ndarray]:
@@ -61,11 +62,13 @@ class CPModel(Model):
         return [factor * self.weights ** (1 / len(self.factors)) for factor in self.factors]
 
     def to_tensorly(self) -> Any:
+        """As TensorLy's `CPTensor`."""
         import tensorly
 
         return tensorly.cp_tensor.CPTensor((tensorly.tensor(self.weights), [*map(tensorly.tensor, self.factors)]))
 
     def to_pyttb(self) -> Any:
+        """As pyttb's `ktensor`."""
         import pyttb
 
         return pyttb.ktensor([factor.astype(float, order="F") for factor in self.factors], self.weights.astype(float))

@@ -6,7 +6,7 @@ import time
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
@@ -20,6 +20,7 @@ from einloom.apps.progress import Display
 from einloom.apps.ranks import deferred_interrupts, team_of, whole
 from einloom.io import models
 from einloom.io.naming import reading
+from einloom.machine.cache import cached_property
 from einloom.native.buffers import recycling_all
 
 SMALL_FIT = 0.01  # below it the tolerance shrinks too: fits of very sparse tensors start near 0, and grow by factors

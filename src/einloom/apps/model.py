@@ -44,10 +44,12 @@ class Model(ABC):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """Of the tensor that it models."""
         return tuple(map(len, self.factors))
 
     @property
     def iterations(self) -> int:
+        """Of the best start."""
         return len(self.history)
 
     @abstractmethod
@@ -75,6 +77,7 @@ class Model(ABC):
         return self.labels.number(mode)
 
     def to_dense(self) -> np.ndarray:
+        """The model's value at every place."""
         modes = list(range(len(self.factors)))
         return einsum(*self._terms(self.factors, modes), modes)
 
@@ -153,6 +156,7 @@ class Model(ABC):
         return model_page(self._view(top))
 
     def report(self, path: str | os.PathLike[str]) -> None:
+        """Write the page of `to_html` to a file."""
         write_text(Path(path), self.to_html())
 
     def _repr_html_(self) -> str:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from einloom.graph.linalg import TakeAlong
 from einloom.graph.nodes import Node, Opaque, Tensor, make_node
+from einloom.graph.topk import TakeAlong
 from einloom.storage.pattern import Pattern
 from einloom.storage.stored import Stored
 

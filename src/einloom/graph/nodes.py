@@ -8,13 +8,13 @@ import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from operator import attrgetter
 from typing import ClassVar, TypeVar
 
 import numpy as np
 
 from einloom.graph.spec import Spec, Symbol, is_symbolic, sized, sized_entries
+from einloom.machine.cache import cached_property
 from einloom.storage.blocks import Blocks, Term, product_structure, union
 from einloom.storage.statistics import Support, volume
 from einloom.storage.stored import Stored

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from einloom.graph import indexing, linalg
+from einloom.graph import indexing, linalg, topk
 from einloom.graph.contraction import Empty
 from einloom.graph.elementwise import Detach
 from einloom.graph.nodes import Constant, Contract, Graph, Input, Map, Node, Tropical
@@ -17,7 +17,7 @@ _OPERATIONS = {
     for kind in (
         *(Input, Constant, Contract, Tropical, Map, Detach, Empty),
         *(indexing.Select, indexing.Diagonal, indexing.Reshape, indexing.Take),
-        *(linalg.Solve, linalg.Inverse, linalg.Eigh, linalg.Qr, linalg.TopK, linalg.TakeAlong),
+        *(linalg.Solve, linalg.Inverse, linalg.Eigh, linalg.Qr, topk.TopK, topk.TakeAlong),
     )
 }
 _FUNCTIONS = {name: value for name, value in vars(np).items() if isinstance(value, np.ufunc)} | {

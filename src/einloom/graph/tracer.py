@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from einloom.graph import contraction, indexing, linalg, reduction, subscripts
+from einloom.graph import contraction, indexing, linalg, reduction, subscripts, topk
 from einloom.graph.elementwise import Argument, broadcast, cast, detach, elementwise
 from einloom.graph.functions import Static
 from einloom.graph.nodes import Node, constant
@@ -211,5 +211,5 @@ OPERATIONS: dict[str, Callable] = {
     "inv": _on_nodes(linalg.inv),
     "eigh": _on_nodes(linalg.eigh),
     "qr": _on_nodes(linalg.qr),
-    "topk": _on_nodes(linalg.topk),
+    "topk": _on_nodes(topk.topk),
 }

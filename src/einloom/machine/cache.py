@@ -29,7 +29,7 @@ def once(function: Callable[[], Item]) -> Callable[[], Item]:
 
 
 if TYPE_CHECKING:
-    from functools import cached_property as cached_property
+    from functools import cached_property as cached_property  # noqa: TID251
 else:
 
     class cached_property:

@@ -79,10 +79,12 @@ class Machine:
         return self.network_latency + hops * self.hop_latency, share * self.network_bandwidth / self.ranks_per_node
 
     def to_toml(self) -> str:
+        """The text of its file."""
         table = {"version": FILE_VERSION} | asdict(self)
         return "".join(f"{name} = {json.dumps(value)}\n" for name, value in table.items() if value is not None)
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """As a TOML file, which `load` opens."""
         write_text(Path(path), self.to_toml())
 
     @classmethod

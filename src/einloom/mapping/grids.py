@@ -1,10 +1,11 @@
 """The grids that a number of ranks can form, and what talking along some of a grid's axes costs."""
 
 import math
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import numpy as np
 
+from einloom.machine.cache import cached_property
 from einloom.machine.constants import Machine
 from einloom.mapping.placement import Grid
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from einloom.graph.blocked import has_blocks
 from einloom.graph.loop import Loop
 from einloom.graph.nodes import Contract, Graph, Input, Node
+from einloom.machine.cache import cached_property
 from einloom.machine.constants import Machine
 from einloom.mapping.grids import Grids
 from einloom.mapping.loads import Loads

@@ -7,13 +7,13 @@ its anchor, and whatever lines up with an option of a neighbour. The same solver
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 
 from einloom.graph.blocked import has_blocks
 from einloom.graph.loop import Loop
 from einloom.graph.nodes import Graph, Input, Node
+from einloom.machine.cache import cached_property
 from einloom.machine.constants import Machine
 from einloom.mapping import solver
 from einloom.mapping.loads import Loads

@@ -91,6 +91,7 @@ class GATConv(torch.nn.Module):
 
     @torch.compiler.disable
     def forward(self, x: Any, edge_index: Any) -> Any:
+        """A row for each node."""
         weight, nodes = self.lin.for_width(checked_features(x)), x.shape[0]
         require_equal_parameters(self, x, edge_index)
         dtype, slope = torch.promote_types(weight.dtype, torch.float32), float(self.negative_slope)

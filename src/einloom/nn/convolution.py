@@ -68,6 +68,7 @@ class GCNConv(torch.nn.Module):
 
     @torch.compiler.disable
     def forward(self, x: Any, edge_index: Any, edge_weight: torch.Tensor | None = None) -> Any:
+        """A row for each node."""
         return _forward(self, [(self, 0.0)], x, edge_index, edge_weight)
 
     def extra_repr(self) -> str:
@@ -100,6 +101,7 @@ class GCN(torch.nn.Module):
 
     @torch.compiler.disable
     def forward(self, x: Any, edge_index: Any, edge_weight: torch.Tensor | None = None) -> Any:
+        """A row for each node."""
         shares = [self.input_dropout, *[self.dropout] * len(self.convs)]
         return _forward(self, list(zip(self.convs, shares)), x, edge_index, edge_weight)
 

@@ -88,6 +88,7 @@ class SparseLinear(torch.nn.Module):
 
     @torch.compiler.disable
     def forward(self, x: Any) -> Any:
+        """The layer, applied along the last mode of `x`."""
         result = _affine(x, self.weight, self.bias)
         return result.to(x.dtype) if isinstance(x, torch.Tensor) and x.dtype == self.values.dtype else result
 

@@ -16,6 +16,8 @@ KINDS = ("node", "edge", "walk")
 
 
 class Subgraph(NamedTuple):
+    """What a `SaintSampler` yields: some nodes, the matrix among them, and the weights of their losses."""
+
     nodes: torch.Tensor  # of the whole graph, in order
     adjacency: el.SparseTensor  # among them, each entry divided by its chance of being here when its target is
     weights: torch.Tensor  # of their losses, whose weighted sum estimates the mean over the whole graph

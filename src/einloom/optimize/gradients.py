@@ -10,8 +10,9 @@ from einloom.graph.adjoints import Pullback, one_hot, pullback, reselected
 from einloom.graph.contraction import contract, keeps_pattern, rearranged
 from einloom.graph.elementwise import Argument, Detach, Term, cast, elementwise, on_pattern, ones_at
 from einloom.graph.indexing import Diagonal, Reshape, Select, Sparsify, Take, reshape, select
-from einloom.graph.linalg import Eigh, Inverse, Solve, TakeAlong, solve
+from einloom.graph.linalg import Eigh, Inverse, Solve, solve
 from einloom.graph.nodes import Contract, Graph, Input, Map, Node, Opaque, combination, depth_first, make_node
+from einloom.graph.topk import TakeAlong
 from einloom.graph.tracer import CAPTURE, Tracer
 from einloom.optimize.derivatives import argument_gradient
 

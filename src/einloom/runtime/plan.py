@@ -3,13 +3,13 @@
 import math
 from collections import abc
 from dataclasses import dataclass
-from functools import cached_property
 from types import MappingProxyType
 
 import numpy as np
 
 from einloom.graph.linear import is_contraction
 from einloom.graph.nodes import Graph, Input, Node
+from einloom.machine.cache import cached_property
 from einloom.machine.constants import Machine
 from einloom.mapping.counts import Counts, RankFigures, counted, held_bytes
 from einloom.mapping.localize import localize
@@ -92,10 +92,12 @@ class Plan:
 
     @property
     def ranks(self) -> int:
+        """How many it is for."""
         return self.setting.ranks
 
     @property
     def grid(self) -> tuple[int, ...]:
+        """The ranks along each axis of the mapping's grid."""
         return self.mapping.grid
 
     @property
@@ -105,6 +107,7 @@ class Plan:
 
     @cached_property
     def peak_bytes(self) -> int:
+        """The most that one rank holds beside its inputs."""
         mapping, grown = self.mapping, 0.0
         for node in mapping.graph.nodes:  # an input that is yet to be placed counts where it outgrows an even share
             if isinstance(node.operation, Input) and mapping.present[node.operation.position] is None:
@@ -128,6 +131,7 @@ class Plan:
 
     @cached_property
     def flops(self) -> int:
+        """Over all ranks."""
         loads = self.mapping.loads
         missed = sum(node.flops * (loads.underestimate(node) - 1) for node in loads.sites) if loads else 0
         return _flops(self._first if self.ranks == 1 else self.mapping.graph) + round(missed)
@@ -144,6 +148,7 @@ class Plan:
 
     @cached_property
     def comm_bytes(self) -> int:
+        """Sent by all ranks together."""
         return round(sum(self._counts.moves.values()))
 
     @cached_property
@@ -157,6 +162,7 @@ class Plan:
 
     @cached_property
     def seconds(self) -> float:
+        """Modelled, from the machine's constants."""
         return self.mapping.seconds(self.setting.machine)
 
     @property
@@ -174,6 +180,7 @@ class Plan:
         return {}
 
     def explain(self, loops: bool = True) -> str:
+        """The steps as text, with the loops of each kernel."""
         lines = describe_totals(self._totals, self.mapping)
         factors = [len(node.operands) for node in self._written.nodes if is_contraction(node)]
         if self._written is not self.mapping.graph and (len(factors) > 1 or sum(factors) > 2):

@@ -52,7 +52,7 @@ class Tours:
             return self._brief.get(name) or self._brief.setdefault(name, self.search(name, None).as_stored())
         if (choice := known.get(key := (sweep, self.threads, self.room))) is None:
             if len(known) >= KEPT_CHOICES:
-                known.pop(next(iter(known)), None)
+                known.pop(next(iter(known.copy())), None)  # another thread may add to it
             choice = known[key] = self.search(name, pattern).ranked()[0]
         return choice
 

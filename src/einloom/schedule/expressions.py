@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+
+from einloom.machine.cache import cached_property
 
 DENSE, COORDINATE, POSITION = "dense", "coordinate", "position"
 

@@ -4,12 +4,13 @@ The values are one flat array. It holds the blocks in lexicographic order of the
 """
 
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from einloom.machine.cache import cached_property
 from einloom.storage.keys import linear_keys, run_starts
 
 Bounds = tuple[int, ...]  # where each tile of a mode starts, and then the extent; no tile is empty

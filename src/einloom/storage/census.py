@@ -1,11 +1,11 @@
 """What the choice of an arrangement knows of a tensor: how many fibres of each kind it has, and how its slices vary."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from einloom.machine.cache import cached_property
 from einloom.native.arrays import Array
 from einloom.native.builder import UNSIGNED, Code
 from einloom.native.chunks import split_work

@@ -1,10 +1,10 @@
 """Cutting a matrix into panels."""
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from einloom.machine.cache import cached_property
 from einloom.native.arrays import Array
 from einloom.native.builder import WORD, Code, Value
 from einloom.native.chunks import WHOLE, split_work

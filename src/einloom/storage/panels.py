@@ -15,11 +15,11 @@ band holds its rows once for each tile, and their sums are suspended in between.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Generic, NamedTuple
 
 import numpy as np
 
+from einloom.machine.cache import cached_property
 from einloom.native import arithmetic
 from einloom.native.arrays import Array, Data, as_bits
 from einloom.native.buffers import allocate

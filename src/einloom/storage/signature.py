@@ -1,10 +1,10 @@
 """What one pass over a matrix's pattern tells of the reuse of its columns, for rows taken in a given order."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from einloom.machine.cache import cached_property
 from einloom.native.arrays import Array
 from einloom.native.builder import INT32, Code
 from einloom.native.chunks import WHOLE

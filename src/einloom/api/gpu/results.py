@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from einloom.api.gpu.tensor import DeviceSparseTensor
-from einloom.api.operands import Signature
+from einloom.api.signature import Signature
 from einloom.backends.gpu.stored import DeviceStored
 from einloom.graph.spec import Spec
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -18,6 +17,7 @@ from einloom.api.tensor import SparseTensor
 from einloom.api.tracing import Trace
 from einloom.graph.nodes import Graph, Input, Node, depth_first, leaf
 from einloom.graph.tracer import Tracer
+from einloom.machine.cache import cached_property
 from einloom.native.pool import borrow_threads
 from einloom.optimize.gradients import gradients, tracked_nodes, worth_keeping
 from einloom.optimize.passes import simplified

@@ -15,8 +15,9 @@ from einloom.backends.cpu.runner import DenseRunner, KernelRunner, ListRunner
 from einloom.backends.cpu.solves import batch_solver
 from einloom.backends.cpu.spgemm.tensors import sparse_product
 from einloom.backends.cpu.walks import WalkRunner
-from einloom.graph.linalg import Inverse, TopK
+from einloom.graph.linalg import Inverse
 from einloom.graph.nodes import Contract, Indices, Map, Node, Opaque, Tensor
+from einloom.graph.topk import TopK
 from einloom.machine.memory import require_memory
 from einloom.schedule.patterns import Merge
 from einloom.schedule.steps import Step

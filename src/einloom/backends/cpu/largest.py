@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from einloom.graph.linalg import TopK
 from einloom.graph.nodes import Node
+from einloom.graph.topk import TopK
 from einloom.native.arrays import Array, vectors_of
 from einloom.native.builder import Code, Value
 from einloom.native.chunks import split_work

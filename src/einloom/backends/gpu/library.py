@@ -14,8 +14,9 @@ from einloom.backends.gpu.stored import DevicePattern, DeviceStored, from_dense,
 from einloom.graph.adjoints import OneHot, Pullback, reselected
 from einloom.graph.contraction import Empty
 from einloom.graph.indexing import Diagonal, OutOfRange, Reshape, Select, Sparsify, Take
-from einloom.graph.linalg import Eigh, Inverse, Qr, Solve, TakeAlong, TopK
+from einloom.graph.linalg import Eigh, Inverse, Qr, Solve
 from einloom.graph.nodes import Map, Node
+from einloom.graph.topk import TakeAlong, TopK
 from einloom.mapping.streaming import Accumulate
 from einloom.schedule.patterns import Merge, Merged
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -13,6 +12,7 @@ from einloom.backends.gpu.ordering import Columns, lexical_order, numbered, poin
 from einloom.backends.gpu.panels import Panels, find_panels
 from einloom.backends.gpu.segments import Fibres
 from einloom.graph.nodes import Indices
+from einloom.machine.cache import cached_property
 from einloom.storage.pattern import Pattern
 from einloom.storage.stored import Stored
 
