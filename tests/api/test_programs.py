@@ -215,3 +215,9 @@ def test_a_plan_from_specs_runs_on_matching_operands():
 def test_docstring_examples(module):
     failed, tried = doctest.testmod(importlib.import_module(f"einloom.{module}"))
     assert tried and not failed
+
+
+def test_entries_taken_from_a_big_endian_operand_are_in_this_machines_order():
+    x = np.arange(6.0).reshape(3, 2)
+    result = el.program(lambda x: np.take(x, [2, 2, 0], axis=0))(x.astype(">f8"))
+    np.testing.assert_array_equal(result, x[[2, 2, 0]], strict=True)

@@ -1,15 +1,13 @@
 """What lets a decomposition take a distributed tensor. Its sweeps are the same programs, and its model is whole."""
 
-import signal
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from einloom.api.distributed import DistTensor, distribute, gather
 from einloom.api.program import Program
 from einloom.distributed.job import world
 from einloom.distributed.transport import ALONE, Transport
+from einloom.machine.interrupts import noted_interrupts
 from einloom.mapping.placement import replicated
 from einloom.native.buffers import forget_blocks
 
@@ -35,16 +33,6 @@ def placed(sweep: Program, data: Any, state: list, *fixed: Any) -> tuple[Any, li
     return sweep.place(data, state, *fixed)[:2]
 
 
-@contextmanager
-def deferred_interrupts(team: Transport) -> Iterator[list]:
+def deferred_interrupts(team: Transport) -> AbstractContextManager[list]:
     """Ctrl-C reaches each rank at another point, so there it only adds to a list, which they look at together."""
-    seen: list = []
-    defers = team.ranks > 1 and threading.current_thread() is threading.main_thread()
-    defers = defers and signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    if defers:
-        signal.signal(signal.SIGINT, lambda *_: seen.append(True))
-    try:
-        yield seen
-    finally:
-        if defers:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
+    return noted_interrupts() if team.ranks > 1 else nullcontext([])

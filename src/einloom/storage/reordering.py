@@ -25,7 +25,7 @@ def similar_rows(matrix: Compressed, width: int) -> np.ndarray:
     # A circular list for each share, whose head follows the rows. At first all rows are in that of share 0.
     queue = np.zeros((rows + SHARES + 1, 4), np.int32)
     queue[rows:, _BEFORE] = queue[rows:, _AFTER] = np.arange(rows, len(queue))
-    ring = np.append(occupied, rows)
+    ring = np.append(occupied, [rows])
     queue[ring, _BEFORE], queue[ring, _AFTER] = np.roll(ring, 1), np.roll(ring, -1)
     queue[occupied, _GAIN] = -(-_WHOLE_ROW // lengths[occupied])
     by_column = Compressed(*transpose(*matrix, width)[:2])

@@ -56,7 +56,9 @@ def _call_opaque(node: Node, operation: Opaque, *operands: Tensor) -> Tensor:
     if not node.sparse and not operation.view:
         require_memory(node.spec.nbytes, f"the result of {operation}, {node.spec},", _WAY_OUT)
     with blas_threads(node.flops < LAPACK_THREADS_FROM) if node.flops >= THREADED_FROM else nullcontext():
-        return operation.run([o.checked() if isinstance(o, Stored) else o for o in operands], node.shape)
+        result = operation.run([o.checked() if isinstance(o, Stored) else o for o in operands], node.shape)
+    is_swapped = isinstance(result, np.ndarray) and not result.dtype.isnative  # `np.take` keeps its operand's order
+    return np.asarray(result, node.dtype) if is_swapped and not operation.view else result
 
 
 def _call_ufunc(node: Node, operation: Map, *operands: Tensor) -> Tensor:
