@@ -15,6 +15,7 @@ settings.load_profile("quick")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # hundreds of processes would each compile the package again
 # Ranks outnumber the cores, so those that wait for a message should sleep instead of spinning. This is for MPICH.
 os.environ.update(MPIR_CVAR_CH4_PROGRESS_THROTTLE="1", MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT="100")
+os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"  # likewise for its idle threads, in the processes that tests start
 
 
 def pytest_addoption(parser):

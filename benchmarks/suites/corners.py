@@ -16,7 +16,7 @@ from benchmarks.results import SUBJECT, Comparison
 from benchmarks.timing import Contender
 
 COUNTED_FROM = 100e-6  # seconds that the best peer takes
-EINSUMS = 300  # in each set
+SEEDS = {TUNING: range(300), HELD_OUT: range(900, 1200)}  # of the einsums; those between were tuned to as well
 SMALL = 10**7  # entries, up to which results are compared as dense arrays
 
 
@@ -63,8 +63,8 @@ def operations(selection: Selection) -> Iterator[Comparison]:
 
 
 def einsums(selection: Selection) -> Iterator[Comparison]:
-    for seed in range(2 * EINSUMS):
-        if selection.set not in (set := (TUNING, HELD_OUT)[seed // EINSUMS], "all"):
+    for set, seed in ((set, seed) for set, seeds in SEEDS.items() for seed in seeds):
+        if selection.set not in (set, "all"):
             continue
         if selection.only not in (label := f"einsum {seed}: {(drawn := random_einsums.draw(seed))}"):
             continue

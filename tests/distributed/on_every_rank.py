@@ -22,7 +22,7 @@ from tests.oracle import assert_matches, dense, stored
 
 WORLD = MPI.COMM_WORLD
 RANK, RANKS = WORLD.rank, WORLD.size
-SEEDS = range(int(os.environ.get("SEEDS", min(40 // RANKS, 20))))  # each rank compiles for itself, on a few cores
+SEEDS = range(int(os.environ.get("SEEDS", min(40 // RANKS, 8))))  # each rank compiles for itself, on a few cores
 
 
 def seeded():

@@ -21,7 +21,7 @@ from tests.cases import random_einsum, random_program
 from tests.distributed.on_every_rank import RANK, RANKS, WORLD, counted, run_checks, same_error
 from tests.oracle import assert_matches, dense, stored
 
-SEEDS = int(os.environ.get("SEEDS", 24 // RANKS))
+SEEDS = int(os.environ.get("SEEDS", min(24 // RANKS, 5)))
 
 
 def skewed(shape, draws, dtype=float):

@@ -14,7 +14,19 @@ from einloom.graph.contraction import Empty, contract
 from einloom.graph.indexing import Select
 from einloom.graph.linear import Sums, Weights, is_whole
 from einloom.graph.loop import Loop
-from einloom.graph.nodes import Contract, Graph, Indices, Input, Map, Node, constant, leaf, make_node, unaligned
+from einloom.graph.nodes import (
+    Contract,
+    Graph,
+    Indices,
+    Input,
+    Map,
+    Node,
+    Permuted,
+    constant,
+    leaf,
+    make_node,
+    unaligned,
+)
 from einloom.schedule.strided import Form, Listed, Product, Repeat, Strided, Sum
 from einloom.storage.blocks import Blocks, product_structure
 
@@ -31,8 +43,9 @@ def is_matrix_product(node: Node) -> bool:
     output = {index for index in node.output if node.extents[index] > 1}
     dense = not any(operand.sparse for operand in node.operands) and 0 not in node.extents
     if left <= right or right <= left:  # a batch of vectors, which a nest takes together where they are interleaved
-        longer = max(node.inputs, key=lambda indices: len((left | right).intersection(indices)))
-        if [index for index in longer if node.extents[index] > 1][-1:] in ([index] for index in left & right & output):
+        longer, indices = max(node.terms, key=lambda term: len((left | right).intersection(term[1])))
+        modes = longer.operation.order if isinstance(longer.operation, Permuted) else longer.output
+        if (left & right & output).intersection([indices[mode] for mode in modes if longer.shape[mode] > 1][-1:]):
             return False
     return dense and bool(left & right - output) and bool(left ^ right) and left ^ right <= output <= left | right
 
