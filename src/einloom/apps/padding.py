@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from einloom.api.tensor import SparseTensor
+from einloom.storage.statistics import bucket
 
 BITS = 4  # significant ones of a rounded size: at most 12% over, and 8 plans for each doubling
 ENTRY_STEP = 256  # a kernel takes about as long to launch as to walk so many entries
@@ -12,8 +13,7 @@ ENTRY_STEP = 256  # a kernel takes about as long to launch as to walk so many en
 
 def rounded(count: int, step: int) -> int:
     """Up to a multiple of `step`, a power of two, and to `BITS` bits."""
-    step = max(step, 1 << max(count.bit_length() - BITS, 0))
-    return -(-count // step) * step
+    return bucket(count + -count % step, BITS)
 
 
 def power_of_two(count: int, least: int = 1) -> int:

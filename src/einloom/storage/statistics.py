@@ -7,9 +7,9 @@ from typing import NamedTuple
 BUCKET_BITS = 5  # significant bits of nnz that a plan sees: at most 6% over, and 16 plans per doubling
 
 
-def bucket(nnz: int) -> int:
+def bucket(nnz: int, bits: int = BUCKET_BITS) -> int:
     """Round up, so that tensors with about as many entries share a plan."""
-    dropped = nnz.bit_length() - BUCKET_BITS
+    dropped = nnz.bit_length() - bits
     return nnz if dropped <= 0 else -(-nnz >> dropped) << dropped
 
 

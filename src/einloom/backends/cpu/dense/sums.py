@@ -99,9 +99,8 @@ def _plane(source: Array, result: Array, weight: Value, digits: list[Value], add
 
     contiguous = result_step.equals(1)
     along, repeated = contiguous & step.equals(1), contiguous & step.equals(0)
-    across = (
-        contiguous & pitch.equals(1) & ~along & ~repeated & (result.dtype.itemsize < 16)
-    )  # else an entry is a vector
+    has_tiles = result.dtype.itemsize < 16  # a larger entry is a vector already
+    across = contiguous & pitch.equals(1) & ~along & ~repeated & has_tiles
     with code.if_(along), code.loop(0, height) as row:
         for at, active in vectors_of(width, lanes):
             put(row * result_pitch + at, source.load(row * pitch + at, lanes, active), active)
