@@ -101,9 +101,11 @@ class SaintSampler:
         """The entries among `nodes`, and their coordinates there."""
         starts, lengths = self._matrix.indptr[nodes], self._matrix.indptr[nodes + 1] - self._matrix.indptr[nodes]
         entries = np.repeat(starts - lengths.cumsum() + lengths, lengths) + np.arange(lengths.sum())
-        self._places[nodes] = np.arange(len(nodes))
-        inside = (columns := self._places.take(self._matrix.indices.take(entries))) >= 0
-        self._places[nodes] = -1
+        try:
+            self._places[nodes] = np.arange(len(nodes))
+            inside = (columns := self._places.take(self._matrix.indices.take(entries))) >= 0
+        finally:  # or after Ctrl-C, these nodes would seem to be in later subgraphs
+            self._places[nodes] = -1
         return entries[inside], [np.repeat(np.arange(len(nodes)), lengths)[inside], columns[inside]]
 
     def _estimated(self, coverage: int) -> tuple[np.ndarray, np.ndarray]:
